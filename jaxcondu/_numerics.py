@@ -1,0 +1,43 @@
+"""Floating-point steps that must be taken the same way everywhere."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+
+def product(subscripts: str, *operands: Array) -> Array:
+    """`einsum` at full precision. A GPU would otherwise round float32 operands to ten bits."""
+    return jnp.einsum(subscripts, *operands, precision=jax.lax.Precision.HIGHEST)
+
+
+def only_where(
+    valid: Bool[Array, "..."], function: Callable[[Array], Array], value: Array, otherwise: float
+) -> Float[Array, "..."]:
+    """`function(value)` where valid. The function never sees the rest, which would put NaN in gradients."""
+    return jnp.where(valid, function(jnp.where(valid, value, 1)), otherwise)
+
+
+def log(value: Float[Array, "..."]) -> Float[Array, "..."]:
+    """The logarithm, with a gradient of 0 at 0."""
+    return only_where(value != 0, jnp.log, value, -jnp.inf)
+
+
+def power_of_two(exponent: Float[Array, "..."]) -> Float[Array, "..."]:
+    """The finite power of two nearest to 2^exponent. Scaling by it is exact, and it has no gradient."""
+    info = jnp.finfo(exponent.dtype)
+    exponent = jnp.clip(jnp.round(jnp.nan_to_num(jax.lax.stop_gradient(exponent))), info.minexp, -info.minexp)
+    bits = (exponent.astype(f"int{info.bits}") + 1 - info.minexp) << info.nmant
+    return jax.lax.bitcast_convert_type(bits, exponent.dtype)
+
+
+def log_precision(array: Array) -> float:
+    """−log of the relative rounding error: 16 in float32, 36 in float64."""
+    return -float(np.log(jnp.finfo(array.dtype).eps))
+
+
+def log_range(array: Array) -> float:
+    """−log of the smallest normal number: 87 in float32, 708 in float64."""
+    return -float(np.log(jnp.finfo(array.dtype).tiny))

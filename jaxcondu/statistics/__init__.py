@@ -1,0 +1,29 @@
+"""Statistics: the functions h(y_1, …, y_k) whose conditional means are estimated."""
+
+from ._base import Elementary, Statistic, SumOfProducts
+from ._combined import Combined
+from ._concordance import KendallTau, SpearmanRho
+from ._custom import Custom, Separable
+from ._moments import CentralMoment, Correlation, Covariance, Mean, Product, Variance
+from ._ordered import AUC, GiniMeanDifference, Greater, Maximum
+
+__all__ = [
+    "AUC",
+    "CentralMoment",
+    "Combined",
+    "Correlation",
+    "Covariance",
+    "Custom",
+    "Elementary",
+    "GiniMeanDifference",
+    "Greater",
+    "KendallTau",
+    "Maximum",
+    "Mean",
+    "Product",
+    "Separable",
+    "SpearmanRho",
+    "Statistic",
+    "SumOfProducts",
+    "Variance",
+]
