@@ -8,7 +8,8 @@ from jaxtyping import Array, Float
 
 from ._budget import DEFAULT_BUDGET, Budget
 from ._checks import Requirements, compiled, require_instance
-from ._contraction import Sample, contract
+from ._contraction.pipeline import Contraction
+from ._contraction.sample import Sample
 from ._inputs import Numbers, as_floats, as_numbers, as_parameter, far_origin, require_aligned, shifted
 from ._queries import Queries, as_queries
 from .statistics import Elementary, Statistic
@@ -74,7 +75,7 @@ def estimate(
 def _estimate(
     statistic: Statistic, weights: Weights, sample: Sample, queries: Queries, fill: Array, budget: Budget
 ) -> tuple[Array, Requirements]:
-    (value, defined), requirements = contract(statistic, weights, sample, queries.as_tuples(), budget)
+    (value, defined), requirements = Contraction(statistic, weights, sample, queries, budget).run()
     value = jnp.where(defined, value, fill)
     return value.reshape(queries.shape + value.shape[1:]), requirements
 

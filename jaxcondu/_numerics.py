@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 
 def product(subscripts: str, *operands: Array) -> Array:
@@ -41,3 +42,23 @@ def log_precision(array: Array) -> float:
 def log_range(array: Array) -> float:
     """−log of the smallest normal number: 87 in float32, 708 in float64."""
     return -float(np.log(jnp.finfo(array.dtype).tiny))
+
+
+def to_bits(value: Float[Array, "*shape"]) -> Int[Array, "*shape"]:
+    """A float's bits as a signed integer. For values of at least 0 they are in the same order."""
+    return jax.lax.bitcast_convert_type(value, f"int{jnp.finfo(value.dtype).bits}")
+
+
+def differentiate_as(value: Callable[[], PyTree], surrogate: Callable[[], PyTree]) -> PyTree:
+    """`value()`, but under differentiation `surrogate()`, a slower way to the same result."""
+    return _either(eqx.filter_closure_convert(value), eqx.filter_closure_convert(surrogate))
+
+
+@eqx.filter_custom_jvp
+def _either(value: Callable[[], PyTree], surrogate: Callable[[], PyTree]) -> PyTree:
+    return value()
+
+
+@_either.def_jvp
+def _(primals: tuple, tangents: tuple) -> tuple[PyTree, PyTree]:
+    return eqx.filter_jvp(lambda surrogate: surrogate(), primals[1:], tangents[1:])

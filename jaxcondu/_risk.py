@@ -8,9 +8,12 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from ._budget import DEFAULT_BUDGET, Budget
 from ._checks import Requirements, compiled, is_finite, require_instance, require_key, whole_number
-from ._contraction import Sample, contract, map_tiles
+from ._contraction.batching import map_tiles
+from ._contraction.pipeline import Contraction
+from ._contraction.sample import Sample
 from ._inputs import as_parameter
 from ._numerics import only_where
+from ._queries import Queries
 from ._truth import target
 from .models import Model
 from .statistics import Statistic
@@ -130,7 +133,7 @@ def _risk(
         x, y = model.draw(for_sample, design.n)
         points = _test_points(for_points, model, statistic.order, design)
         sample = Sample(x, (y,) * len(statistic.parts()))
-        (value, defined), for_estimate = contract(statistic, weights, sample, points, share)
+        (value, defined), for_estimate = Contraction(statistic, weights, sample, Queries(points, (design.points,), False), share).run()
         true_value, for_truth = target(statistic, model, points, design.nodes, share)
         errors = (jnp.where(defined, value, fill) - true_value).reshape(design.points, -1)
         undefined = ~defined.reshape(design.points, -1).all(1)

@@ -17,7 +17,7 @@ from jax.lax import stop_gradient
 from jaxtyping import Array, Bool, Float
 
 from .._numerics import log_precision, log_range, power_of_two
-from .block import slot_indices
+from .engines.base import slot_indices
 from .fold import fold, heaviest
 
 LogWeights = Float[Array, "slots n"]

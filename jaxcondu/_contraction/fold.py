@@ -6,11 +6,12 @@ for every part of every term, and two groups merge by splitting each part betwee
 """
 
 import collections
+import dataclasses
 import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -18,74 +19,130 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-Term = tuple[Any, ...]
+# The names of the columns to multiply.
+Term = tuple[Hashable, ...]
 Columns = Mapping[Any, Float[Array, " n"]] | Sequence[Float[Array, " n"]]
+
+# Sorted column numbers. The column that must come last, c, is written ~c, and so stands first.
+_Part = tuple[int, ...]
+_Sums = dict[_Part, Array]
 
 # Up to this many products in a merge, it is compiled as straight-line code.
 _MOST_UNROLLED = 40
 
 
+@dataclasses.dataclass(frozen=True)
+class Last:
+    """In a term, a column whose row must come after the rows of all the others."""
+
+    name: Hashable
+
+
 def fold(columns: Columns, terms: Sequence[Term]) -> list[Float[Array, ""]]:
     """For each term, the sum over distinct rows of the product of its columns."""
-    parts = _parts(terms)
+    names, wanted, parts = _index(terms)
+    data = tuple(columns[name] for name in names)
     unrolled = sum(len(_splits(part)) - 2 for part in parts) <= _MOST_UNROLLED
-    sums = _fold_unrolled(columns, parts) if unrolled else _fold_stacked(columns, parts, _SUM)
-    return [sums[tuple(sorted(term))] for term in terms]
+    sums = _fold_unrolled(data, parts) if unrolled else _fold_stacked(data, parts, _SUM)
+    return [sums[part] for part in wanted]
 
 
 def heaviest(log_columns: Columns, terms: Sequence[Term]) -> list[Float[Array, ""]]:
     """For each term, the largest sum of its columns over distinct rows."""
-    sums = _fold_stacked(log_columns, _parts(terms), _MAX)
-    return [sums[tuple(sorted(term))] for term in terms]
+    names, wanted, parts = _index(terms)
+    sums = _fold_stacked(tuple(log_columns[name] for name in names), parts, _MAX)
+    return [sums[part] for part in wanted]
 
 
 def padded_length(n: int) -> int:
-    """A length that the fold can group by fours while the arrays are still long."""
-    multiple = 64 if n > 512 else 16 if n > 32 else 1
+    """A length that the fold can divide into groups while the arrays are still long."""
+    multiple = 64 if n > 512 else 8 if n > 32 else 1
     return -(-n // multiple) * multiple
 
 
 def state_size(terms: Sequence[Term]) -> int:
-    return len(_parts(terms))
+    """How many sums a group of rows keeps."""
+    return len(_index(terms)[2])
+
+
+def _index(terms: Sequence[Term]) -> tuple[list[Any], list[_Part], tuple[_Part, ...]]:
+    """The columns' names, the terms as parts, and every part of them."""
+    names = list(dict.fromkeys(key.name if isinstance(key, Last) else key for term in terms for key in term))
+    numbered = ([~names.index(key.name) if isinstance(key, Last) else names.index(key) for key in term] for term in terms)
+    wanted = [_part(sorted(term)) for term in numbered]
+    parts = {side for part in wanted for split in _splits(part) for side in split}
+    return names, wanted, tuple(sorted(parts - {()}))
+
+
+def _part(numbers: Sequence[int]) -> _Part:
+    """A column on its own is last whether or not it has to be."""
+    return (max(numbers[0], ~numbers[0]),) if len(numbers) == 1 else tuple(numbers)
 
 
 @functools.cache
-def _splits(part: Term) -> dict[tuple[Term, Term], int]:
-    """The ways to deal a part's columns to two groups, and how often each arises."""
-    return collections.Counter(
-        (tuple(itertools.compress(part, left)), tuple(itertools.compress(part, map(operator.not_, left))))
-        for left in itertools.product((False, True), repeat=len(part))
-    )
+def _splits(part: _Part) -> dict[tuple[_Part, _Part], int]:
+    """The ways to deal a part's columns to an earlier and a later group, and how often each arises."""
+    splits: dict[tuple[_Part, _Part], int] = collections.Counter()
+    for sides in itertools.product((0, 1), repeat=len(part)):
+        early, late = ([number for number, side in zip(part, sides) if side == group] for group in (0, 1))
+        if not (early and late and early[0] < 0):
+            splits[_part(early), _part(late)] += 1
+    return splits
 
 
-def _parts(terms: Sequence[Term]) -> list[Term]:
-    return sorted({left for term in terms for left, _ in _splits(tuple(sorted(term))) if left})
+@functools.partial(jax.jit, static_argnums=1, inline=True)
+def _fold_unrolled(data: tuple[Array, ...], parts: tuple[_Part, ...]) -> _Sums:
+    """Merge a few groups at a time, as elementwise code over all the groups of a level."""
+    ordered = parts[0][0] < 0
+
+    def merge(early: _Sums, late: _Sums) -> _Sums:
+        """A part with more columns than the group has rows is left out."""
+        merged = {}
+        for part in parts:
+            products = [side[part] for side in (early, late) if part in side]
+            for (a, b), ways in _splits(part).items():
+                if a in early and b in late:
+                    products.append(early[a] * late[b] if ways == 1 else ways * early[a] * late[b])
+            if products:
+                merged[part] = functools.reduce(operator.add, products)
+        return merged
+
+    def deal(sums: Array, radix: int) -> Array:
+        sums = jnp.pad(sums, (0, -len(sums) % radix))
+        return sums.reshape(-1, radix).T if ordered else sums.reshape(radix, -1)
+
+    state: _Sums = {(number,): column for number, column in enumerate(data)}
+    length = len(data[0])
+    while length > (1 if ordered else TAIL):
+        radix = min(RADIX, length)
+        groups = zip(*(jnp.unstack(deal(sums, radix)) for sums in state.values()))
+        state = _together(functools.reduce(merge, (dict(zip(state, group)) for group in groups)))
+        length = -(-length // radix)
+
+    # Little is left. One loop over it is slower than more levels, but compiles sooner.
+    def step(early: Sequence[Array], late: Sequence[Array]) -> tuple[Array, ...]:
+        return tuple(merge(dict(zip(parts, early)), dict(zip(parts, late))).values())
+
+    zero = np.zeros((), data[0].dtype)
+    rest = tuple(state.get(part, jnp.full(length, zero)) for part in parts)
+    return dict(zip(parts, jax.lax.reduce(rest, (zero,) * len(parts), step, (0,))))
+
+import os
+RADIX=int(os.environ.get("RADIX",8)); TAIL=int(os.environ.get("TAIL",32))
+
+@jax.custom_jvp
+def _together(sums: _Sums) -> _Sums:
+    """The identity, written so that all the arrays are computed in one loop.
+
+    Otherwise XLA:CPU gives each its own pass over the rows. Only a reduction can have several results, so
+    this takes the maximum of two copies of each.
+    """
+    copies = tuple(jnp.broadcast_to(array, (2, *array.shape)) for array in sums.values())
+    lowest = tuple(np.array(-np.inf, array.dtype) for array in copies)
+    return dict(zip(sums, jax.lax.reduce(copies, lowest, lambda a, b: tuple(map(jnp.maximum, a, b)), (0,))))
 
 
-def _fold_unrolled(columns: Columns, parts: list[Term]) -> dict[Term, Array]:
-    """Merge with a many-operand `reduce`, which computes every part in one pass over the rows."""
-
-    def merge(first: Sequence[Array], second: Sequence[Array]) -> tuple[Array, ...]:
-        a, b = dict(zip(parts, first)), dict(zip(parts, second))
-        crossed = (
-            [ways * a[left] * b[right] for (left, right), ways in _splits(part).items() if left and right]
-            for part in parts
-        )
-        return tuple(sum(products, a[part] + b[part]) for part, products in zip(parts, crossed))
-
-    nothing = jnp.zeros_like(columns[parts[0][0]])
-    state = [columns[part[0]] if len(part) == 1 else nothing for part in parts]
-    zeros = (np.zeros((), nothing.dtype),) * len(parts)
-    for level in itertools.count():
-        length = len(state[0])
-        # XLA:CPU vectorises a merge of four rows but not a longer one. After three such levels little is
-        # left, and longer merges save compile time; they stop at 128 to keep rounding errors small.
-        radix = 4 if level < 3 and length % 4 == 0 else min(length, 128)
-        groups = [jnp.pad(sums, (0, -length % radix)).reshape(radix, -1) for sums in state]
-        state = jax.lax.reduce(tuple(groups), zeros, merge, (0,))
-        if length <= radix:
-            break
-    return {part: sums[0] for part, sums in zip(parts, state)}
+_together.defjvp(lambda primals, tangents: (_together(*primals), tangents[0]))
 
 
 class _Semiring(NamedTuple):
@@ -100,23 +157,22 @@ _SUM = _Semiring(jnp.add, jnp.multiply, jnp.multiply, 0.0, 1.0)
 _MAX = _Semiring(jnp.maximum, jnp.add, lambda value, ways: value, -np.inf, 0.0)
 
 
-def _fold_stacked(columns: Columns, parts: list[Term], ring: _Semiring) -> dict[Term, Array]:
+def _fold_stacked(data: tuple[Array, ...], parts: tuple[_Part, ...], ring: _Semiring) -> _Sums:
     """Merge by index tables, so that the program stays small however many parts there are.
 
-    Rows are dealt into √n lanes and join their lane one at a time; then the lanes join each other.
+    The rows are cut into √n runs. Rows join their run one at a time, and then the runs join each other.
     """
     names = [*parts, (), None]  # the empty part is always one, and None always zero
     singles = [name for name in names if name is None or len(name) < 2]
 
-    def merger(known: Sequence[Term | None]) -> Callable[[Array, Array], tuple[Array, None]]:
+    def merger(known: Sequence[_Part | None]) -> Callable[[Array, Array], tuple[Array, None]]:
         """A scan step that takes in a group whose sums are zero but for the `known` parts."""
-        first, second = ({name: index for index, name in enumerate(side)} for side in (names, known))
+        early, late = ({name: index for index, name in enumerate(side)} for side in (names, known))
         rows = [
-            [(first[a], second[b], ways) for (a, b), ways in _splits(name).items() if b in second]
-            for name in [*parts, ()]
+            [(early[a], late[b], ways) for (a, b), ways in _splits(part).items() if b in late]
+            for part in [*parts, ()]
         ]
-        filler = (first[None], second[None], 1)
-        table = np.array(list(itertools.zip_longest(*rows, [], fillvalue=filler)))
+        table = np.array(list(itertools.zip_longest(*rows, [], fillvalue=(early[None], late[None], 1))))
 
         def merge(a: Array, b: Array) -> tuple[Array, None]:
             products = (ring.repeat(ring.multiply(a[i], b[j]), ways[:, None]) for i, j, ways in table.mT)
@@ -124,11 +180,10 @@ def _fold_stacked(columns: Columns, parts: list[Term], ring: _Semiring) -> dict[
 
         return merge
 
-    data = jnp.stack([columns[part[0]] for part in parts if len(part) == 1])
-    lanes = math.isqrt(data.shape[1])
-    data = jnp.pad(data, ((0, 0), (0, -data.shape[1] % lanes)), constant_values=ring.zero)
-    data = jnp.pad(data, ((0, 2), (0, 0)), constant_values=ring.zero).at[-2].set(ring.one)
-    empty = jnp.full((len(names), lanes), ring.zero, data.dtype).at[-2].set(ring.one)
-    state, _ = jax.lax.scan(merger(singles), empty, data.reshape(len(singles), -1, lanes).swapaxes(0, 1))
+    n, dtype = len(data[0]), data[0].dtype
+    runs = math.isqrt(n)
+    rows = jnp.pad(jnp.stack(data), ((0, 2), (0, -n % runs)), constant_values=ring.zero).at[-2].set(ring.one)
+    empty = jnp.full((len(names), runs), ring.zero, dtype).at[-2].set(ring.one)
+    state, _ = jax.lax.scan(merger(singles), empty, jnp.moveaxis(rows.reshape(len(singles), runs, -1), 2, 0))
     total, _ = jax.lax.scan(merger(names), empty[:, :1], state.T[..., None])
-    return {name: total[index, 0] for index, name in enumerate([*parts, ()])}
+    return dict(zip([*parts, ()], total[:, 0]))

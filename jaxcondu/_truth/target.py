@@ -1,5 +1,6 @@
 """m(x_1, …, x_k): the mean of h when each slot's response is drawn independently from its conditional law."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -10,8 +11,10 @@ from jaxtyping import Array, Float
 
 from .._budget import DEFAULT_BUDGET, Budget
 from .._checks import Requirements, compiled, require_instance, whole_number
-from .._contraction import Block, average, map_tiles, plan, ratio
-from .._contraction.block import slot_indices
+from .._contraction.batching import map_tiles
+from .._contraction.engines import choose_engine
+from .._contraction.engines.base import Block, Job, ratio, response_order, slot_indices
+from .._contraction.engines.masked import Masked
 from .._numerics import product
 from .._queries import Queries, as_queries
 from ..models import Model
@@ -131,26 +134,33 @@ def _under_posterior(
     """
     k, dimensions = part.order, math.prod(shape)
     count = nodes or (2048 if dimensions == 1 else 4096)
-    if nodes is None and not isinstance(part, SumOfProducts):
-        count = min(count, round(2 ** (24 / k)))
-    law = model.conditional(slots[0][0] if len(slots[0]) else jnp.zeros(slots[0].shape[1:]))
-    assert isinstance(law, Posterior)
-    rules = [rule(law.prior, count, shape, (slot + 0.5) / k) for slot in range(k)]
-    y = part.prepare(jnp.concatenate([states for states, _ in rules]))
-    support = tuple(slice(slot * count, (slot + 1) * count) for slot in range(k))
-    chosen = plan(part, y[:count], False, len(slots[0]), 2 * k * dimensions, budget)
+    row = part.prepare(jnp.zeros((1, *shape))).shape[1:]
+    job = Job(part, k * count, row, k == 1, len(slots[0]), k * dimensions, budget)
+    engine = choose_engine(job)
+    if isinstance(engine, Masked):
+        count = nodes or min(count, round(2 ** (24 / k)))
+        engine = Masked(dataclasses.replace(job, n=count, d=k * k * dimensions))
+
+    def posterior(point: Array) -> Posterior:
+        law = model.conditional(point)
+        assert isinstance(law, Posterior)
+        return law
+
+    prior = posterior(jnp.zeros(slots[0].shape[1:])).prior
+    rules = [rule(prior, count, shape, (slot + 0.5) / k) for slot in range(k)]
+    y, present = part.prepare(jnp.concatenate([states for states, _ in rules])), jnp.ones(k * count, bool)
+    order = response_order(y, present) if engine.needs_order else slice(None)
+    sums = engine.bind(Block(y[order], present, tuple(slice(j * count, (j + 1) * count) for j in range(k))))
 
     def expect(points: Sequence[Array]) -> tuple[Outcome, Array]:
-        weights = []
-        for slot, (point, (states, log_weights)) in enumerate(zip(points, rules)):
-            law = model.conditional(point)
-            assert isinstance(law, Posterior)
-            weight = jax.nn.softmax(log_weights + jax.vmap(law.log_likelihood)(states))
-            weights.append(jnp.pad(weight, (slot * count, (k - 1 - slot) * count)))
-        block = Block(y, jnp.ones(len(y), bool), tuple(weights), support)
-        return ratio(*average(part, block, chosen)), jnp.stack([weight.max() for weight in weights]).max()
+        weights = [
+            jax.nn.softmax(log_weights + jax.vmap(posterior(point).log_likelihood)(states))
+            for point, (states, log_weights) in zip(points, rules)
+        ]
+        vectors = tuple(jnp.pad(w, (j * count, (k - 1 - j) * count))[order] for j, w in enumerate(weights))
+        return ratio(*sums(vectors)), jnp.stack([weight.max() for weight in weights]).max()
 
-    mean, heaviest = map_tiles(expect, slots, chosen.queries)
+    mean, heaviest = map_tiles(expect, slots, engine.queries)
     # With nodes a standard deviation apart, the heaviest holds 0.4 in each dimension. That suits a smooth h.
     limit = 0.4**dimensions if isinstance(part, SumOfProducts | Custom) else min(0.4**dimensions, 0.1)
     message = (

@@ -1,6 +1,6 @@
 """Statistics: the functions h(y_1, …, y_k) whose conditional means are estimated."""
 
-from ._base import Elementary, Statistic, SumOfProducts
+from ._base import Elementary, Ranked, Statistic, SumOfProducts
 from ._combined import Combined
 from ._concordance import KendallTau, SpearmanRho
 from ._custom import Custom, Separable
@@ -21,6 +21,7 @@ __all__ = [
     "Maximum",
     "Mean",
     "Product",
+    "Ranked",
     "Separable",
     "SpearmanRho",
     "Statistic",

@@ -19,6 +19,9 @@ Outcome = tuple[Float[Array, "..."], Bool[Array, "..."]]
 # From the factor used in each slot to the term's coefficient, which is a tuple for a vector-valued h.
 Terms = dict[tuple[int, ...], Any]
 
+# The same, led by the slot that holds the highest response.
+RankedTerms = dict[tuple[int, tuple[int, ...]], float]
+
 # In a term, the index of the constant factor 1.
 ONE = -1
 
@@ -92,6 +95,23 @@ class SumOfProducts(Elementary):
     @abc.abstractmethod
     def terms(self) -> Terms:
         """The terms, as indices into `factors` or `ONE`."""
+
+
+class Ranked(Elementary):
+    """An h that is a sum of products once it is known which slot's response is the highest.
+
+    It costs n a query, after one sort. Responses with several columns are ranked by the first.
+    """
+
+    # If h is of order 2 and jumps at a tie, where it must take the middle value.
+    jumps_at_ties: ClassVar[bool] = False
+
+    def factors(self, y: Array) -> Sequence[Array]:
+        return [y]
+
+    @abc.abstractmethod
+    def terms(self) -> RankedTerms:
+        """The terms that apply when each slot is the highest."""
 
 
 def apply_where_defined(function: Callable[..., Array], *outcomes: Outcome) -> Outcome:

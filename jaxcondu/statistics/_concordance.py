@@ -9,12 +9,19 @@ from jaxtyping import Array
 from ._base import Elementary, Outcome, apply_where_defined, as_correlation
 
 
-def _sign(a: Array, b: Array) -> Array:
+def sign(a: Array, b: Array) -> Array:
     """sign(a − b), without a difference that could underflow."""
     return jnp.where(a > b, 1.0, jnp.where(a < b, -1.0, 0.0))
 
 
-class KendallTau(Elementary):
+class Concordance(Elementary):
+    """A product of signs in the two columns of y = (u, v)."""
+
+    width = 2
+    shift_invariant = True
+
+
+class KendallTau(Concordance):
     """Kendall's tau of y = (u, v), from h = sign(u_1 − u_2)·sign(v_1 − v_2).
 
     Args:
@@ -25,8 +32,6 @@ class KendallTau(Elementary):
     variant: str = eqx.field(static=True)
     order: ClassVar[int] = 2
     symmetric: ClassVar[bool] = True
-    width = 2
-    shift_invariant = True
 
     def __init__(self, variant: str = "b"):
         if variant not in ("a", "b"):
@@ -38,20 +43,18 @@ class KendallTau(Elementary):
         return self.variant == "b"
 
     def h(self, *y: Array) -> Array:
-        u, v = _sign(y[0][0], y[1][0]), _sign(y[0][1], y[1][1])
+        u, v = sign(y[0][0], y[1][0]), sign(y[0][1], y[1][1])
         return u * v if self.variant == "a" else jnp.stack([u * v, u * u, v * v])
 
     def finish(self, mean: Outcome) -> Outcome:
         return mean if self.variant == "a" else apply_where_defined(as_correlation, mean)
 
 
-class SpearmanRho(Elementary):
+class SpearmanRho(Concordance):
     """h = 3·sign(u_1 − u_2)·sign(v_1 − v_3) for y = (u, v): Spearman's rho, for continuous margins."""
 
     order: ClassVar[int] = 3
     symmetric: ClassVar[bool] = False
-    width = 2
-    shift_invariant = True
 
     def h(self, *y: Array) -> Array:
-        return 3 * _sign(y[0][0], y[1][0]) * _sign(y[0][1], y[2][1])
+        return 3 * sign(y[0][0], y[1][0]) * sign(y[0][1], y[2][1])

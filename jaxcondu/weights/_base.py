@@ -16,6 +16,9 @@ Point = Float[Array, " d"]
 Covariates = Float[Array, "n d"]
 Present = Bool[Array, " n"]
 
+# A reach that comes from a sum of squares is widened by this factor, to be safe from its rounding.
+ROUNDING_MARGIN = 1.0001
+
 
 class Weights(Checked):
     """A weight V(x, X_β) ≥ 0 for each tuple of rows β."""
@@ -29,6 +32,20 @@ class ProductWeights(Weights):
 
     # False promises that every positive weight lies between 1/n and 1.
     wide_ranging: ClassVar[bool] = True
+
+    @property
+    def local(self) -> bool:
+        """Whether w is 0 beyond some `reach`."""
+        return False
+
+    @property
+    def population(self) -> int | None:
+        """How many rows have weight, if that is the same at every point but for ties."""
+        return None
+
+    def reach(self, point: Point, x: Covariates, present: Present) -> Float[Array, "*d"]:
+        """A bound on |point_c − x_c| for the sample's rows that have weight, given some rows near the point."""
+        return jnp.array(jnp.inf)
 
     @abc.abstractmethod
     def weigh(self, point: Point, x: Covariates, present: Present) -> Float[Array, " n"]:

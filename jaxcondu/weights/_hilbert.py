@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 from .._checks import Requirements, is_finite, is_positive
 from .._inputs import Numbers, as_parameter
 from .._numerics import log, log_range, only_where, power_of_two
-from ._base import Covariates, Point, Present, ProductWeights, across_coordinates, max_norm
+from ._base import ROUNDING_MARGIN, Covariates, Point, Present, ProductWeights, across_coordinates, max_norm
 
 
 class Hilbert(ProductWeights):
@@ -39,6 +39,14 @@ class Hilbert(ProductWeights):
             "`outside` must be finite and at least 0.": is_finite(self.outside) & (self.outside >= 0),
             "`outside` needs a `radius` to be outside of.": self.radius is not None or self.outside == 0,
         }
+
+    @property
+    def local(self) -> bool:
+        return self.radius is not None
+
+    def reach(self, point: Point, x: Covariates, present: Present) -> Float[Array, "*d"]:
+        assert self.radius is not None
+        return jnp.where(self.outside > 0, jnp.inf, self.radius * ROUNDING_MARGIN)
 
     def weigh(self, point: Point, x: Covariates, present: Present) -> Float[Array, " n"]:
         squared = across_coordinates(jnp.add, jnp.square, point, x)

@@ -53,6 +53,13 @@ class Kernel(ProductWeights):
     def check(self, n: int, d: int) -> None:
         check_per_coordinate(self.bandwidth, "bandwidth", d)
 
+    @property
+    def local(self) -> bool:
+        return self.name in _COMPACT
+
+    def reach(self, point: Point, x: Covariates, present: Present) -> Float[Array, "*d"]:
+        return jnp.asarray(self.bandwidth)
+
     def weigh(self, point: Point, x: Covariates, present: Present) -> Float[Array, " n"]:
         if self.name != "gaussian":
             return across_coordinates(jnp.multiply, self._factor, point, x, self.bandwidth)

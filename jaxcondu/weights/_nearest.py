@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .._checks import whole_number
-from .._numerics import power_of_two
-from ._base import Covariates, Point, Present, ProductWeights, across_coordinates, max_norm
+from .._numerics import power_of_two, to_bits
+from ._base import ROUNDING_MARGIN, Covariates, Point, Present, ProductWeights, across_coordinates, max_norm
 
 
 class Nearest(ProductWeights):
@@ -36,27 +36,37 @@ class Nearest(ProductWeights):
         if self.count > n:
             raise ValueError(f"`count` is {self.count}, but there are only n = {n} rows. Ask for fewer.")
 
+    @property
+    def population(self) -> int:
+        return self.count
+
+    @property
+    def local(self) -> bool:
+        return True
+
+    def reach(self, point: Point, x: Covariates, present: Present) -> Float[Array, "*d"]:
+        distance, unit = self._distance(point, x, present)
+        farthest = distance.max(where=distance <= _threshold(distance, self.count), initial=0)
+        return farthest if unit is None else jnp.sqrt(farthest) / unit * ROUNDING_MARGIN
+
     def weigh(self, point: Point, x: Covariates, present: Present) -> Float[Array, " n"]:
-        distance = jnp.where(present, self._distance(*jax.lax.stop_gradient((point, x))), jnp.inf)
+        distance, _ = self._distance(point, x, present)
         boundary = _threshold(distance, self.count)
         inside, tied = distance < boundary, present & (distance == boundary)
-        share = (self.count - _count(inside, x)) / jnp.maximum(_count(tied, x), 1)
+        share = (self.count - inside.sum()) / jnp.maximum(tied.sum(), 1)
         return jnp.where(inside, 1, jnp.where(tied, jnp.minimum(share, 1), 0))
 
-    def _distance(self, point: Point, x: Covariates) -> Float[Array, " n"]:
-        """The distance, or an increasing function of it."""
+    def _distance(self, point: Point, x: Covariates, present: Present) -> tuple[Float[Array, " n"], Array | None]:
+        """The distances, infinite for absent rows. Euclidean ones come as (distance·unit)², with the unit."""
+        point, x = jax.lax.stop_gradient((point, x))
         distance = max_norm(point, x)
         if self.norm == "max" or len(point) == 1:
-            return distance
+            return jnp.where(present, distance, jnp.inf), None
         # Squares have half the range, so centre it. A power of two keeps ties exact.
         least = jnp.where(distance > 0, distance, jnp.inf).min()
         unit = power_of_two(-(jnp.log2(least) + jnp.log2(distance.max())) / 2)
-        return across_coordinates(jnp.add, lambda gap: (gap * unit) ** 2, point, x)
-
-
-def _count(mask: Array, like: Array) -> Array:
-    # XLA:CPU sums floats several times faster than integers, and they are exact up to 2^24.
-    return mask.sum(dtype=like.dtype if len(mask) <= 2**24 else int).astype(like.dtype)
+        squares = across_coordinates(jnp.add, lambda gap: (gap * unit) ** 2, point, x)
+        return jnp.where(present, squares, jnp.inf), unit
 
 
 def _threshold(distance: Float[Array, " n"], count: int) -> Float[Array, ""]:
@@ -65,15 +75,14 @@ def _threshold(distance: Float[Array, " n"], count: int) -> Float[Array, ""]:
     Non-negative floats are ordered as their bits are, so this bisects on the bits. Each step is one
     vectorised count, and all of them together cost less than `top_k`.
     """
-    integer = jnp.dtype(f"int{jnp.finfo(distance.dtype).bits}")
 
     def halve(bracket: tuple[Array, Array]) -> tuple[Array, Array]:
         low, high = bracket
         middle = low + (high - low) // 2
-        within = _count(distance <= jax.lax.bitcast_convert_type(middle, distance.dtype), distance)
+        within = (distance <= jax.lax.bitcast_convert_type(middle, distance.dtype)).sum()
         low = jnp.where(within < count, middle + 1, jnp.where(within == count, middle, low))
         return low, jnp.where(within < count, high, middle)
 
-    ends = jax.lax.bitcast_convert_type(jnp.array([0, jnp.inf], distance.dtype), integer)
+    ends = to_bits(jnp.array([0, jnp.inf], distance.dtype))
     _, high = jax.lax.while_loop(lambda bracket: bracket[0] < bracket[1], halve, (ends[0], ends[1]))
     return jax.lax.bitcast_convert_type(high, distance.dtype)

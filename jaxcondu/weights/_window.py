@@ -29,6 +29,13 @@ class Window(ProductWeights):
     def check(self, n: int, d: int) -> None:
         check_per_coordinate(self.radius, "radius", d)
 
+    @property
+    def local(self) -> bool:
+        return True
+
+    def reach(self, point: Point, x: Covariates, present: Present) -> Float[Array, "*d"]:
+        return jnp.asarray(self.radius)
+
     def weigh(self, point: Point, x: Covariates, present: Present) -> Float[Array, " n"]:
         inside = across_coordinates(jnp.logical_and, lambda gap, r: abs(gap) <= r, point, x, self.radius)
         return inside.astype(x.dtype)

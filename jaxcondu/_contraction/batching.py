@@ -1,0 +1,63 @@
+"""Running a function of one query over many, a tile at a time."""
+
+import math
+from collections.abc import Callable
+
+import equinox.internal as eqxi
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int, PyTree
+
+from .._budget import even_tile
+from .sorting import argsort_bits
+
+
+def take(tree: PyTree, rows: Array | slice) -> PyTree:
+    return jax.tree.map(lambda leaf: leaf[rows], tree)
+
+
+def map_tiles(function: Callable[[PyTree], PyTree], items: PyTree, most: int) -> PyTree:
+    """`vmap(function)(items)`, at most `most` at a time, in the reverse pass too."""
+    count = len(jax.tree.leaves(items)[0])
+    if count <= most:
+        return jax.vmap(function)(items)
+    size = even_tile(count, most)
+    # Repeating the last item spares the compiler a second body for the remainder.
+    index = jnp.minimum(jnp.arange(math.ceil(count / size) * size), count - 1)
+    if size == 1:
+        return jax.lax.map(jax.checkpoint(function), items)
+    results = jax.lax.map(jax.checkpoint(jax.vmap(function)), take(items, index.reshape(-1, size)))
+    return jax.tree.map(lambda leaf: leaf.reshape(len(index), *leaf.shape[2:])[:count], results)
+
+
+def unless_idle(needed: Bool[Array, "..."], function: Callable[..., PyTree], *args: PyTree) -> PyTree:
+    """`function(*args)`, or zeros if nothing needs it.
+
+    Under `vmap` a branch on a batched condition runs both sides, so this one asks the whole batch.
+    """
+    traced = jax.jit(function)
+    shapes = traced.eval_shape(*args)
+    return jax.lax.cond(eqxi.unvmap_any(needed.any()), traced, lambda *_: jax.tree.map(jnp.zeros_like, shapes), *args)
+
+
+def map_pending(
+    function: Callable[[PyTree], PyTree],
+    items: PyTree,
+    pending: Bool[Array, " items"],
+    most: int,
+    size: Int[Array, " items"] | None = None,
+) -> PyTree:
+    """`map_tiles` that does only the pending items; the other results are arbitrary.
+
+    Those items are gathered into as few tiles as will hold them, with others of a like `size`.
+    """
+    # Others that share a tile with pending items stand in for one of them, so that they add no work.
+    first = jnp.argmax(pending)
+    order = argsort_bits(jnp.where(pending, 1 if size is None else size + 1, 0).astype(jnp.int32), 31)[::-1]
+    gathered = take(items, jnp.where(pending[order], order, first)), pending[order]
+    results = map_tiles(lambda item: unless_idle(item[1], function, item[0]), gathered, most)
+    return take(results, jnp.zeros_like(order).at[order].set(jnp.arange(len(order))))
+
+
+def choose(mask: Bool[Array, " items"], chosen: PyTree, otherwise: PyTree) -> PyTree:
+    return jax.tree.map(lambda a, b: jnp.where(mask, a.T, b.T).T, chosen, otherwise)

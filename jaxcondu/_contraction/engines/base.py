@@ -1,0 +1,110 @@
+"""What the engines have in common."""
+
+import abc
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from ..._budget import Budget
+from ...statistics import Elementary
+from ...statistics._base import Outcome
+from ..sorting import argsort
+
+# One query's weights: a vector for each slot, or a single one that every slot shares.
+Vectors = tuple[Float[Array, " n"], ...]
+
+# The numerator and the denominator. Both are linear in each slot's weights.
+Sums = tuple[Float[Array, "..."], Float[Array, ""]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """The sizes that an engine is chosen and tiled for."""
+
+    statistic: Elementary
+    n: int
+    row_shape: tuple[int, ...]
+    # Whether the slots share one vector of weights.
+    shared: bool
+    queries: int
+    d: int
+    budget: Budget
+
+    @property
+    def order(self) -> int:
+        return self.statistic.order
+
+    @property
+    def slots(self) -> tuple[int, ...]:
+        return slot_indices(1 if self.shared else self.order, self.order)
+
+    @property
+    def outputs(self) -> int:
+        row = jax.ShapeDtypeStruct(self.row_shape, jax.dtypes.canonicalize_dtype(float))
+        return math.prod(jax.eval_shape(lambda row: self.statistic.h(*[row] * self.order), row).shape)
+
+    def tile(self, floats: float, cached: int | None = None) -> int:
+        """How many queries to take at once, if the engine holds this many floats for each."""
+        # Weighing needs room for the balancing branch and for the reverse pass.
+        weighing = self.n * len(set(self.slots)) * (2 * self.d + 10)
+        return self.budget.capacity(weighing + floats, cached or max(MINQ, CACHE // self.n))
+
+import os
+CACHE=2**int(os.environ.get("CACHE",19)); MINQ=int(os.environ.get("MINQ",16))
+
+class Block(NamedTuple):
+    """The rows that an engine sums over."""
+
+    y: Float[Array, "n ..."]
+    present: Bool[Array, " n"]
+    # For each slot, the rows outside which its weights are 0. Only the masked engine gains by it.
+    support: tuple[slice, ...] | None = None
+
+
+class Engine(abc.ABC):
+    """An engine is written for one query.
+
+    Under `vmap`, whatever involves only the rows is computed once, and a product with the weights becomes a
+    matrix product over all the queries of a tile.
+    """
+
+    name: ClassVar[str]
+    # Whether the rows must come in `response_order`.
+    needs_order: ClassVar[bool] = False
+
+    # The most queries to take at once.
+    queries: int
+    # Multiply-adds for one query, roughly.
+    operations: float
+    # The time for one query, in units of one weight's time. It only ever ranks one engine against another.
+    effort: float
+
+    @abc.abstractmethod
+    def bind(self, block: Block) -> Callable[[Vectors], Sums]:
+        """Do the work that depends only on the rows, and return the function of one query's weights."""
+
+
+def slot_indices(vectors: int, order: int) -> tuple[int, ...]:
+    """Each slot's index into a query's vectors."""
+    return (0,) * order if vectors == 1 else tuple(range(order))
+
+
+def leading(y: Float[Array, "n ..."]) -> Float[Array, " n"]:
+    return y if y.ndim == 1 else y[:, 0]
+
+
+def response_order(y: Float[Array, "n ..."], present: Bool[Array, " n"]) -> Int[Array, " n"]:
+    """Ascending in the first column, with absent rows last."""
+    return argsort(jnp.where(present, leading(y), jnp.inf))
+
+
+def ratio(numerator: Array, denominator: Array) -> Outcome:
+    """The quotient, and whether any tuple had weight. A NaN weight counts, so that it is not hidden."""
+    defined = denominator != 0
+    value = jnp.where(defined, numerator, 0) / jnp.where(defined, denominator, 1)
+    return value, jnp.broadcast_to(defined, value.shape)

@@ -1,0 +1,53 @@
+"""The rows that a contraction runs over."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from .._checks import Requirements, is_finite
+from ..statistics import Elementary
+from .fold import padded_length
+
+
+class Sample(NamedTuple):
+    x: Float[Array, "n ..."]
+    # The responses for each part of the statistic.
+    responses: tuple[Float[Array, "n ..."], ...]
+    sample_weight: Float[Array, " n"] | None = None
+
+
+class Rows(NamedTuple):
+    """A sample made safe to compute on: rows that are not present hold a copy of one that is."""
+
+    x: Float[Array, "n d"]
+    responses: tuple[Float[Array, "n ..."], ...]
+    sample_weight: Float[Array, " n"] | None
+    present: Bool[Array, " n"]
+
+
+def clean(sample: Sample, parts: tuple[Elementary, ...]) -> tuple[Rows, Requirements]:
+    """Pad the sample and overwrite its absent rows. The requirements are on the rows that count."""
+    x, responses, sample_weight = sample
+    padding = (0, padded_length(len(x)) - len(x))
+    present = jnp.pad(jnp.ones(len(x), bool) if sample_weight is None else sample_weight > 0, padding)
+    first = 0 if sample_weight is None else jnp.argmax(present)
+
+    def fill(data: Array) -> Array:
+        padded = jnp.pad(data, [padding] + [(0, 0)] * (data.ndim - 1))
+        return jnp.where(present, padded.T, jnp.where(present[first], data[first], 0)[..., None]).T
+
+    x, responses = fill(x.reshape(len(x), -1)), tuple(map(fill, responses))
+    mend = "holds NaN, infinity or a number too large for the float type. Give such rows `sample_weight` 0."
+    requirements = {
+        f"`x` {mend}": jnp.isfinite(x).all(),
+        f"`y` {mend}": jnp.array([jnp.isfinite(y).all() for y in responses]).all(),
+    }
+    responses = tuple(part.prepare(y) for part, y in zip(parts, responses))
+    for part, y in zip(parts, responses):
+        requirements |= part.response_requirements(y)
+    if sample_weight is not None:
+        valid = is_finite(sample_weight) & (sample_weight >= 0)
+        requirements["`sample_weight` must be finite and at least 0."] = valid.all()
+        sample_weight = jnp.pad(sample_weight, padding)
+    return Rows(x, responses, sample_weight, present), requirements

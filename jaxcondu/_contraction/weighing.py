@@ -1,0 +1,84 @@
+"""One query's weights on the rows, ready for an engine."""
+
+from collections.abc import Callable
+
+import equinox as eqx
+import equinox.internal as eqxi
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PyTree
+
+from .._numerics import differentiate_as, log, power_of_two
+from ..statistics import Elementary
+from ..weights import ProductWeights
+from .balance import assess, balance, has_spread, lower_ties
+from .engines.base import Vectors
+from .sample import Rows
+
+Points = tuple[Float[Array, " d"], ...]
+
+
+def row_factors(part: Elementary, y: Array, rows: Rows, relative: bool = True) -> Vectors:
+    """What multiplies a row's weight at every query: one vector, or one for each slot."""
+    factor = rows.present.astype(y.dtype)
+    if rows.sample_weight is not None:
+        factor *= rows.sample_weight
+        if relative:
+            factor *= power_of_two(-jnp.log2(factor.max()))
+    return tuple(jnp.where(allowed, factor, 0) for allowed in part.eligible(y) or (rows.present,))
+
+
+def weigh(
+    weights: ProductWeights, rows: Rows, points: Points, part: Elementary, y: Array, slot: int | None = None
+) -> Vectors:
+    """Plain weights, balanced if they need it, and scaled so that the tuples' weights sum to about 1.
+
+    Given `slot`, the one point is weighed for that slot alone, with no regard to the others.
+    """
+    order, slots = (part.order, slice(None)) if slot is None else (1, slice(slot, slot + 1))
+
+    def factors(relative: bool) -> Vectors:
+        vectors = row_factors(part, y, rows, relative)
+        return vectors[slots] or vectors
+
+    raw, factor = [weights.weigh(point, rows.x, rows.present) for point in points], factors(relative=True)
+    pairs = [(raw[index % len(raw)], factor[index % len(factor)]) for index in range(max(len(raw), len(factor)))]
+    quick = [jnp.where(f > 0, w, 0) if rows.sample_weight is None else _scaled(w, f) for w, f in pairs]
+    scales, safe = assess(quick, order)
+    ties_matter = part.normalised_by_spread and slot is None
+
+    def careful() -> tuple[list[Array], Array]:
+        coarse = weights.log_weigh(jnp.stack(points), rows.x, rows.present, order)
+        fine = log(jnp.stack(factors(relative=False)))
+        coarse, fine = jnp.broadcast_arrays(jnp.where(fine > -jnp.inf, coarse, -jnp.inf), fine)
+        if ties_matter:
+            coarse = lower_ties(coarse, fine, y)
+        return list(balance(coarse, fine, order)), jnp.ones_like(scales)
+
+    if weights.wide_ranging or rows.sample_weight is not None or len(y) ** order > 2**120:
+        quick, scales = _keep_if(safe & has_spread(quick, y) if ties_matter else safe, (quick, scales), careful)
+    return tuple(weight * scale for weight, scale in zip(quick, scales))
+
+
+def _scaled(weight: Array, factor: Array) -> Array:
+    """The product. A weight that overflowed stays infinite, to be noticed, but is kept out of gradients."""
+    overflowed = weight == jnp.inf
+    return jnp.where(overflowed, jnp.inf, jnp.where(overflowed | (factor == 0), 0, weight) * factor)
+
+
+def _keep_if(safe: Bool[Array, ""], quick: PyTree, careful: Callable[[], PyTree]) -> PyTree:
+    """`quick` if every query of the batch is safe, and otherwise `careful()`.
+
+    A `cond` would copy `quick`, which takes as long as computing it. A loop that runs at most once does not.
+    """
+    safe, careful = eqxi.unvmap_all(safe), eqx.filter_closure_convert(careful)
+
+    def redo(state: tuple[Array, PyTree]) -> tuple[Array, PyTree]:
+        # Tied to the loop's state, the careful work cannot be hoisted out of the loop.
+        done, inputs = jax.lax.optimization_barrier((state[0], eqx.filter(careful, eqx.is_array)))
+        return ~done, eqx.combine(inputs, careful)()
+
+    return differentiate_as(
+        lambda: jax.lax.while_loop(lambda state: ~state[0], redo, (safe, quick))[1],
+        lambda: jax.lax.cond(safe, lambda: quick, lambda: careful()),
+    )
