@@ -18,6 +18,15 @@ Result = TypeVar("Result")
 Requirements = dict[str, Any]
 
 
+def all_of(*groups: Requirements) -> Requirements:
+    """The groups as one, with a single truth value for each message."""
+    merged: Requirements = {}
+    for group in groups:
+        for message, holds in group.items():
+            merged[message] = merged.get(message, True) & jnp.all(holds)
+    return merged
+
+
 def is_traced(tree: PyTree) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 

@@ -51,6 +51,23 @@ def estimate(
         >>> cu.estimate(cu.statistics.Variance(), cu.weights.Window(1), x, y, at=[1, 9]).tolist()
         [4.0, nan]
     """
+    sample, queries = as_problem(statistic, weights, x, y, at, sample_weight, budget)
+    return _estimate(statistic, weights, sample, queries, as_parameter(fill, "fill"), budget)
+
+
+@compiled
+def _estimate(
+    statistic: Statistic, weights: Weights, sample: Sample, queries: Queries, fill: Array, budget: Budget
+) -> tuple[Array, Requirements]:
+    (value, defined), requirements = Contraction(statistic, weights, sample, queries, budget).run()
+    value = jnp.where(defined, value, fill)
+    return value.reshape(queries.shape + value.shape[1:]), requirements
+
+
+def as_problem(
+    statistic: Statistic, weights: Weights, x: Any, y: Any, at: Any, sample_weight: Any, budget: Budget
+) -> tuple[Sample, Queries]:
+    """Check the kinds and shapes of `estimate`'s arguments, and turn the data into floats."""
     require_instance(statistic, Statistic, "statistic", "jaxcondu.statistics.Variance()")
     require_instance(weights, Weights, "weights", "jaxcondu.weights.Kernel(0.3)")
     require_instance(budget, Budget, "budget", "jaxcondu.Budget(memory=2e9)")
@@ -68,16 +85,7 @@ def estimate(
     queries = as_queries(at, statistic.order, 1 if x.ndim == 1 else x.shape[1], origin)
     responses = tuple(_responses(part, y, sample_weight) for part in statistic.parts())
     sample = Sample(shifted(x, origin), responses, None if sample_weight is None else as_floats(sample_weight))
-    return _estimate(statistic, weights, sample, queries, as_parameter(fill, "fill"), budget)
-
-
-@compiled
-def _estimate(
-    statistic: Statistic, weights: Weights, sample: Sample, queries: Queries, fill: Array, budget: Budget
-) -> tuple[Array, Requirements]:
-    (value, defined), requirements = Contraction(statistic, weights, sample, queries, budget).run()
-    value = jnp.where(defined, value, fill)
-    return value.reshape(queries.shape + value.shape[1:]), requirements
+    return sample, queries
 
 
 def _as_table(value: Any, name: str, width: str) -> Numbers:

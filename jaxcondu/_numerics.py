@@ -49,6 +49,16 @@ def to_bits(value: Float[Array, "*shape"]) -> Int[Array, "*shape"]:
     return jax.lax.bitcast_convert_type(value, f"int{jnp.finfo(value.dtype).bits}")
 
 
+def stored(tree: PyTree) -> PyTree:
+    """The identity, written so that the arrays are computed once and kept.
+
+    XLA:CPU otherwise fuses the code that makes a short array into every long loop that reads it. It drops
+    barriers before it fuses, but it cannot see through a branch.
+    """
+    always = jax.lax.optimization_barrier(jnp.array(True))
+    return jax.lax.cond(always, lambda: tree, lambda: jax.tree.map(jnp.zeros_like, tree))
+
+
 def differentiate_as(value: Callable[[], PyTree], surrogate: Callable[[], PyTree]) -> PyTree:
     """`value()`, but under differentiation `surrogate()`, a slower way to the same result."""
     return _either(eqx.filter_closure_convert(value), eqx.filter_closure_convert(surrogate))

@@ -43,12 +43,16 @@ class Queries(Checked):
         message = "`at` holds NaN, infinity or a number too large for the float type. Remove those points."
         return {message: sum((~(abs(slot) < np.inf)).sum() for slot in self.points) == 0}
 
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)
+
     def as_tuples(self) -> tuple[Float[Array, "queries d"], ...]:
         points = [jnp.asarray(slot) for slot in self.points]
         if self.crossed:
             cells = jnp.meshgrid(*(jnp.arange(len(slot)) for slot in points), indexing="ij")
             return tuple(slot[cell.ravel()] for slot, cell in zip(points, cells))
-        return tuple(jnp.broadcast_to(slot, (math.prod(self.shape), slot.shape[1])) for slot in points)
+        return tuple(jnp.broadcast_to(slot, (self.count, slot.shape[1])) for slot in points)
 
 
 def as_queries(at: Any, order: int, d: int, origin: np.ndarray | None = None) -> Queries:

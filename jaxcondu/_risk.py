@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from ._budget import DEFAULT_BUDGET, Budget
-from ._checks import Requirements, compiled, is_finite, require_instance, require_key, whole_number
-from ._contraction.batching import map_tiles
+from ._checks import Requirements, all_of, compiled, is_finite, require_instance, require_key, whole_number
+from ._contraction.batching import map_batches, map_tiles
 from ._contraction.pipeline import Contraction
 from ._contraction.sample import Sample
 from ._inputs import as_parameter
@@ -123,26 +123,33 @@ def _risk(
     design: _Design,
     budget: Budget,
 ) -> tuple[Risk, Requirements]:
-    pairs = design.n * design.points
-    batch = design.batch_size or budget.capacity(64 * statistic.order * pairs, 2**18 // pairs)
-    share = budget.split(min(batch, design.replicates))
+    n, count = design.n, design.points
+    # Simulating is light work, which even a CPU does best for many replicates at once.
+    simulated = min(design.replicates, design.batch_size or budget.capacity(256 * (n + count), 2**17 // (n + count)))
+    estimated = min(simulated, design.batch_size or budget.capacity(64 * statistic.order * n * count, 2**19 // (n * count)))
+    share = budget.split(estimated)
 
-    def replicate(index: Array) -> tuple[Array, Array, list[Requirements]]:
+    def simulate(index: Array) -> tuple[Array, Array, tuple[Array, ...]]:
         # The third key is kept for weights that draw random numbers of their own.
         for_sample, for_points, _ = jax.random.split(jax.random.fold_in(key, index), 3)
-        x, y = model.draw(for_sample, design.n)
-        points = _test_points(for_points, model, statistic.order, design)
-        sample = Sample(x, (y,) * len(statistic.parts()))
-        (value, defined), for_estimate = Contraction(statistic, weights, sample, Queries(points, (design.points,), False), share).run()
-        true_value, for_truth = target(statistic, model, points, design.nodes, share)
-        errors = (jnp.where(defined, value, fill) - true_value).reshape(design.points, -1)
-        undefined = ~defined.reshape(design.points, -1).all(1)
-        return _power_of_norm(errors, r).mean(), undefined.mean(dtype=float), jax.tree.map(jnp.all, [for_estimate, for_truth])
+        return *model.draw(for_sample, n), _test_points(for_points, model, statistic.order, design)
 
-    losses, undefined, (for_estimate, for_truth) = map_tiles(replicate, jnp.arange(design.replicates), batch)
+    def score(replicate: tuple[Array, Array, tuple[Array, ...]]) -> tuple[Array, Array, Requirements]:
+        x, y, points = replicate
+        sample, queries = Sample(x, (y,) * len(statistic.parts())), Queries(points, (count,), crossed=False)
+        (value, defined), for_estimate = Contraction(statistic, weights, sample, queries, share).run()
+        true_value, for_truth = target(statistic, model, points, design.nodes, share)
+        errors = (jnp.where(defined, value, fill) - true_value).reshape(count, -1)
+        undefined = ~defined.reshape(count, -1).all(1)
+        return _power_of_norm(errors, r).mean(), undefined.mean(dtype=float), all_of(for_estimate, for_truth)
+
+    def run(indices: Array) -> tuple[Array, Array, Requirements]:
+        return map_tiles(score, jax.vmap(simulate)(indices), estimated)
+
+    losses, undefined, requirements = map_batches(run, jnp.arange(design.replicates), simulated)
     spread = _power_of_norm(losses - losses.mean(), 1)
     standard_error = spread / jnp.sqrt(design.replicates * (design.replicates - 1.0))
-    requirements = {"`r` must be finite and at least 1.": is_finite(r) & (r >= 1), **for_estimate, **for_truth}
+    requirements["`r` must be finite and at least 1."] = is_finite(r) & (r >= 1)
     return Risk(losses.mean(), standard_error, losses, undefined.mean()), requirements
 
 

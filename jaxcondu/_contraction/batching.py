@@ -16,18 +16,23 @@ def take(tree: PyTree, rows: Array | slice) -> PyTree:
     return jax.tree.map(lambda leaf: leaf[rows], tree)
 
 
-def map_tiles(function: Callable[[PyTree], PyTree], items: PyTree, most: int) -> PyTree:
-    """`vmap(function)(items)`, at most `most` at a time, in the reverse pass too."""
+def map_batches(function: Callable[[PyTree], PyTree], items: PyTree, most: int) -> PyTree:
+    """Apply a function of a batch to the items, at most `most` at a time, in the reverse pass too."""
     count = len(jax.tree.leaves(items)[0])
     if count <= most:
-        return jax.vmap(function)(items)
+        return function(items)
     size = even_tile(count, most)
     # Repeating the last item spares the compiler a second body for the remainder.
     index = jnp.minimum(jnp.arange(math.ceil(count / size) * size), count - 1)
-    if size == 1:
+    results = jax.lax.map(jax.checkpoint(function), take(items, index.reshape(-1, size)))
+    return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2)[:count], results)
+
+
+def map_tiles(function: Callable[[PyTree], PyTree], items: PyTree, most: int) -> PyTree:
+    """`vmap(function)(items)`, at most `most` at a time."""
+    if most == 1:
         return jax.lax.map(jax.checkpoint(function), items)
-    results = jax.lax.map(jax.checkpoint(jax.vmap(function)), take(items, index.reshape(-1, size)))
-    return jax.tree.map(lambda leaf: leaf.reshape(len(index), *leaf.shape[2:])[:count], results)
+    return map_batches(jax.vmap(function), items, most)
 
 
 def unless_idle(needed: Bool[Array, "..."], function: Callable[..., PyTree], *args: PyTree) -> PyTree:

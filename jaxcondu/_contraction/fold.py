@@ -11,17 +11,18 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 # The names of the columns to multiply.
 Term = tuple[Hashable, ...]
-Columns = Mapping[Any, Float[Array, " n"]] | Sequence[Float[Array, " n"]]
+Inputs = PyTree[Float[Array, " n"]]
+Column = Callable[[Inputs, Any], Float[Array, " n"]]
 
 # Sorted column numbers. The column that must come last, c, is written ~c, and so stands first.
 _Part = tuple[int, ...]
@@ -29,6 +30,8 @@ _Sums = dict[_Part, Array]
 
 # Up to this many products in a merge, it is compiled as straight-line code.
 _MOST_UNROLLED = 40
+# Such code merges this many groups at a time.
+_RADIX = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,16 +41,23 @@ class Last:
     name: Hashable
 
 
-def fold(columns: Columns, terms: Sequence[Term]) -> list[Float[Array, ""]]:
-    """For each term, the sum over distinct rows of the product of its columns."""
+def fold(inputs: Inputs, terms: Sequence[Term], column: Column = operator.getitem) -> list[Float[Array, ""]]:
+    """For each term, the sum over distinct rows of the product of its columns.
+
+    `column(inputs, name)` makes a column. It must be elementwise, and 0 where all the inputs are: it is
+    applied to a slice of the rows at a time, so that whole columns are never stored.
+    """
     names, wanted, parts = _index(terms)
-    data = tuple(columns[name] for name in names)
+
+    def columns(inputs: Inputs) -> list[Array]:
+        return [column(inputs, name) for name in names]
+
     unrolled = sum(len(_splits(part)) - 2 for part in parts) <= _MOST_UNROLLED
-    sums = _fold_unrolled(data, parts) if unrolled else _fold_stacked(data, parts, _SUM)
+    sums = _fold_unrolled(inputs, columns, parts) if unrolled else _fold_stacked(columns(inputs), parts, _SUM)
     return [sums[part] for part in wanted]
 
 
-def heaviest(log_columns: Columns, terms: Sequence[Term]) -> list[Float[Array, ""]]:
+def heaviest(log_columns: Sequence[Float[Array, " n"]], terms: Sequence[Term]) -> list[Float[Array, ""]]:
     """For each term, the largest sum of its columns over distinct rows."""
     names, wanted, parts = _index(terms)
     sums = _fold_stacked(tuple(log_columns[name] for name in names), parts, _MAX)
@@ -90,8 +100,7 @@ def _splits(part: _Part) -> dict[tuple[_Part, _Part], int]:
     return splits
 
 
-@functools.partial(jax.jit, static_argnums=1, inline=True)
-def _fold_unrolled(data: tuple[Array, ...], parts: tuple[_Part, ...]) -> _Sums:
+def _fold_unrolled(inputs: Inputs, columns: Callable[[Inputs], list[Array]], parts: tuple[_Part, ...]) -> _Sums:
     """Merge a few groups at a time, as elementwise code over all the groups of a level."""
     ordered = parts[0][0] < 0
 
@@ -107,28 +116,21 @@ def _fold_unrolled(data: tuple[Array, ...], parts: tuple[_Part, ...]) -> _Sums:
                 merged[part] = functools.reduce(operator.add, products)
         return merged
 
-    def deal(sums: Array, radix: int) -> Array:
-        sums = jnp.pad(sums, (0, -len(sums) % radix))
-        return sums.reshape(-1, radix).T if ordered else sums.reshape(radix, -1)
+    def deal(tree: PyTree, radix: int) -> list[PyTree]:
+        leaves, structure = jax.tree.flatten(tree)
+        padded = (jnp.pad(leaf, (0, -len(leaf) % radix)) for leaf in leaves)
+        slices = (jnp.unstack(leaf.reshape(-1, radix), axis=1) if ordered else jnp.split(leaf, radix) for leaf in padded)
+        return [structure.unflatten(group) for group in zip(*slices)]
 
-    state: _Sums = {(number,): column for number, column in enumerate(data)}
-    length = len(data[0])
-    while length > (1 if ordered else TAIL):
-        radix = min(RADIX, length)
-        groups = zip(*(jnp.unstack(deal(sums, radix)) for sums in state.values()))
-        state = _together(functools.reduce(merge, (dict(zip(state, group)) for group in groups)))
-        length = -(-length // radix)
+    def single(rows: Inputs) -> _Sums:
+        return {(number,): column for number, column in enumerate(columns(rows))}
 
-    # Little is left. One loop over it is slower than more levels, but compiles sooner.
-    def step(early: Sequence[Array], late: Sequence[Array]) -> tuple[Array, ...]:
-        return tuple(merge(dict(zip(parts, early)), dict(zip(parts, late))).values())
+    length = len(jax.tree.leaves(inputs)[0])
+    state = _together(functools.reduce(merge, map(single, deal(inputs, min(_RADIX, length)))))
+    while (length := len(state[0,])) > 1:
+        state = _together(functools.reduce(merge, deal(state, min(_RADIX, length))))
+    return {part: state[part][0] for part in parts}
 
-    zero = np.zeros((), data[0].dtype)
-    rest = tuple(state.get(part, jnp.full(length, zero)) for part in parts)
-    return dict(zip(parts, jax.lax.reduce(rest, (zero,) * len(parts), step, (0,))))
-
-import os
-RADIX=int(os.environ.get("RADIX",8)); TAIL=int(os.environ.get("TAIL",32))
 
 @jax.custom_jvp
 def _together(sums: _Sums) -> _Sums:
@@ -137,6 +139,8 @@ def _together(sums: _Sums) -> _Sums:
     Otherwise XLA:CPU gives each its own pass over the rows. Only a reduction can have several results, so
     this takes the maximum of two copies of each.
     """
+    if len(sums) == 1:
+        return sums
     copies = tuple(jnp.broadcast_to(array, (2, *array.shape)) for array in sums.values())
     lowest = tuple(np.array(-np.inf, array.dtype) for array in copies)
     return dict(zip(sums, jax.lax.reduce(copies, lowest, lambda a, b: tuple(map(jnp.maximum, a, b)), (0,))))
@@ -157,7 +161,7 @@ _SUM = _Semiring(jnp.add, jnp.multiply, jnp.multiply, 0.0, 1.0)
 _MAX = _Semiring(jnp.maximum, jnp.add, lambda value, ways: value, -np.inf, 0.0)
 
 
-def _fold_stacked(data: tuple[Array, ...], parts: tuple[_Part, ...], ring: _Semiring) -> _Sums:
+def _fold_stacked(data: Sequence[Array], parts: tuple[_Part, ...], ring: _Semiring) -> _Sums:
     """Merge by index tables, so that the program stays small however many parts there are.
 
     The rows are cut into √n runs. Rows join their run one at a time, and then the runs join each other.

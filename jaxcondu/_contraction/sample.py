@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from .._checks import Requirements, is_finite
+from .._numerics import stored
 from ..statistics import Elementary
 from .fold import padded_length
 
@@ -50,4 +51,4 @@ def clean(sample: Sample, parts: tuple[Elementary, ...]) -> tuple[Rows, Requirem
         valid = is_finite(sample_weight) & (sample_weight >= 0)
         requirements["`sample_weight` must be finite and at least 0."] = valid.all()
         sample_weight = jnp.pad(sample_weight, padding)
-    return Rows(x, responses, sample_weight, present), requirements
+    return stored(Rows(x, responses, sample_weight, present)), requirements

@@ -5,87 +5,96 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int, PyTree
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from ..statistics import Elementary, Statistic
-from ..statistics._base import Outcome
-from ..weights import Joint, ProductWeights
-from .batching import take
+from .._budget import Budget
+from .._queries import Queries
+from ..statistics import Statistic
+from ..weights import Joint, ProductWeights, Weights
+from .assembly import Result, estimator, finish, population
+from .batching import map_pending, map_tiles
 from .engines import choose_engine, choose_local_engine
-from .engines.base import Block, Engine, Job, Sums, ratio, response_order, slot_indices
+from .engines.base import Block, Engine, Job, slot_indices
 from .engines.masked import JointlyWeighted, Local
+from .grid import cross
 from .sample import Rows
-from .search import Index
-from .weighing import Points, row_factors, weigh
+from .search import Index, block_size, build_index
+from .weighing import Points, row_factors
+
+# The queries still to be done, or None for all of them.
+Pending = Bool[Array, " queries"] | None
+Demand = Int[Array, " queries"] | None
 
 
-class Result(NamedTuple):
-    """One query's estimate."""
+@dataclasses.dataclass
+class Call:
+    """What is to be estimated."""
 
-    outcome: Outcome
-    # Whether a user's weights were negative or not finite.
-    faulty: Bool[Array, ""]
-    # False if the stage could not take the query after all.
-    done: Bool[Array, ""]
+    statistic: Statistic
+    weights: Weights
+    rows: Rows
+    queries: Queries
+    # One for each part of the statistic.
+    jobs: Sequence[Job]
+    # The shape of one covariate, as the user gave it.
+    point_shape: tuple[int, ...]
+    budget: Budget
 
+    def __post_init__(self) -> None:
+        self.points = self.queries.as_tuples()
 
-def finish(statistic: Statistic, sums: Sequence[Sums], done: Array | bool = True) -> Result:
-    faulty = ~jnp.isfinite(jnp.stack([denominator for _, denominator in sums])).all()
-    return Result(statistic.assemble(ratio(*pair) for pair in sums), faulty, jnp.asarray(done))
+    @property
+    def product_weights(self) -> ProductWeights:
+        assert isinstance(self.weights, ProductWeights)
+        return self.weights
 
+    @functools.cached_property
+    def search(self) -> tuple[Index, Float[Array, "queries slots d"], Int[Array, " queries"]]:
+        """The rows' index, each query's reach, and the number of blocks within it."""
+        index, weights = build_index(self.rows), self.product_weights
 
-def in_response_order(rows: Rows, parts: Sequence[Elementary], engines: Sequence[Engine]) -> Rows:
-    """The rows, sorted once for all the engines that need it."""
-    ranked = [(part, y) for part, y, engine in zip(parts, rows.responses, engines) if engine.needs_order]
-    if not ranked:
-        return rows
-    # Responses that were shifted to zero kept more digits, and their order serves the others too.
-    _, y = max(ranked, key=lambda pair: bool(pair[0].shift_invariant))
-    return take(rows, response_order(y, rows.present))
+        def survey(points: Points) -> tuple[Array, Array]:
+            radii = index.radii(weights, points)
+            return radii, index.touched(points, radii).sum()
 
-
-def estimator(
-    statistic: Statistic, weights: ProductWeights, rows: Rows, engines: Sequence[Engine]
-) -> Callable[[Points], Result]:
-    """The function that weighs these rows for one query, and contracts and finishes every part."""
-    bound = [engine.bind(Block(y, rows.present)) for engine, y in zip(engines, rows.responses)]
-
-    def estimate(points: Points) -> Result:
-        sums, weighed, done = [], {}, jnp.array(True)
-        for index, (part, y, engine) in enumerate(zip(statistic.parts(), rows.responses, engines)):
-            # Parts of one order share their weights, unless their responses take a hand in them.
-            key = part.order, index if part.normalised_by_spread or part.eligible(y) is not None else None
-            if key not in weighed:
-                weighed[key] = weigh(weights, rows, points[: part.order], part, y)
-            sums.append(bound[index](weighed[key]))
-            if isinstance(engine, Local) and engine.capacity < len(y):
-                done &= population(weighed[key]) <= engine.capacity
-        return finish(statistic, sums, done)
-
-    return estimate
-
-
-def population(vectors: Sequence[Array]) -> Int[Array, ""]:
-    """The most rows that have weight in one slot."""
-    return jnp.stack([jnp.count_nonzero(vector) for vector in vectors]).max()
+        d, blocks = index.low.shape
+        size = len(self.points) * (blocks + 3 * (weights.population or 0))
+        most = self.budget.capacity(16 * d * size, max(16, 2**19 // size))
+        return index, *map_tiles(survey, jax.lax.stop_gradient(self.points), most)
 
 
 class Stage(abc.ABC):
+    # What `explain` adds to the engines' names.
+    label: ClassVar[str] = "{}"
+
     engines: Sequence[Engine | JointlyWeighted]
     # The stage takes the queries whose `demand` is at most this.
     capacity: float = math.inf
 
-    @property
-    def queries(self) -> int:
-        return min(engine.queries for engine in self.engines)
+    def __init__(self, call: Call):
+        self.call = call
+
+    def demand(self, pending: Pending) -> Demand:
+        """How much room each pending query needs, if the stage's is limited."""
+        return None
 
     @abc.abstractmethod
-    def bind(self, rows: Rows) -> Callable[[PyTree], Result]:
-        """Do the work that depends only on the rows, and return the function of one query."""
+    def attempt(self, pending: Pending, demand: Demand) -> Result:
+        """A result for every query, of which only the pending ones mean anything."""
+
+    def operations(self, demand: Demand) -> Float[Array, "*queries"] | float:
+        """Multiply-adds for each query, roughly."""
+        return sum(engine.operations for engine in self.engines)
+
+    def _map(self, function: Callable[[PyTree], Result], items: PyTree, pending: Pending, demand: Demand) -> Result:
+        most = min(engine.queries for engine in self.engines)
+        if pending is None:
+            return map_tiles(function, items, most)
+        return map_pending(function, items, pending, most, demand)
 
 
 class AllRows(Stage):
@@ -93,44 +102,87 @@ class AllRows(Stage):
 
     engines: Sequence[Engine]
 
-    def __init__(self, statistic: Statistic, weights: ProductWeights, jobs: Sequence[Job]):
-        self.statistic, self.weights = statistic, weights
-        self.engines = [choose_engine(job) for job in jobs]
+    def __init__(self, call: Call):
+        super().__init__(call)
+        self.engines = [choose_engine(job) for job in call.jobs]
 
-    def bind(self, rows: Rows) -> Callable[[Points], Result]:
-        rows = in_response_order(rows, self.statistic.parts(), self.engines)
-        return estimator(self.statistic, self.weights, rows, self.engines)
-
-
-class Filtered(AllRows):
-    """Every query weighs every row, and its tuples are formed from those that have weight."""
-
-    def __init__(self, statistic: Statistic, weights: ProductWeights, jobs: Sequence[Job], capacity: int):
-        self.statistic, self.weights, self.capacity = statistic, weights, capacity
-        self.engines = [choose_local_engine(job, weights.population, capacity) for job in jobs]
-
-    def demand(self, rows: Rows, points: Points) -> Int[Array, ""]:
-        return population([jnp.where(rows.present, self.weights.weigh(point, rows.x, rows.present), 0) for point in points])
+    def attempt(self, pending: Pending, demand: Demand) -> Result:
+        call = self.call
+        estimate = estimator(call.statistic, call.product_weights, call.rows, self.engines)
+        return self._map(estimate, call.points, pending, demand)
 
 
-class Searched(Stage):
+class Crossed(AllRows):
+    """Each point of a grid of order 2 weighs every row, once for all its cells."""
+
+    label = "{} on a grid"
+
+    def attempt(self, pending: Pending, demand: Demand) -> Result:
+        call = self.call
+        return cross(call.statistic, call.product_weights, call.rows, self.engines, *map(jnp.asarray, call.queries.points))
+
+    def operations(self, demand: Demand) -> float:
+        columns = max(len(self.call.queries.points[1]), 1)
+        return sum(engine.operations / columns + job.n * job.outputs for engine, job in zip(self.engines, self.call.jobs))
+
+
+class _Selecting(AllRows):
+    """A stage whose engines see, or keep, only some of the rows."""
+
+    label = "local {}"
+
+    def _operations(self, rows: Int[Array, " queries"]) -> Float[Array, " queries"]:
+        counts = rows.astype(float)
+        each = (engine.visits(counts) if isinstance(engine, Local) else engine.operations for engine in self.engines)
+        return sum(each, jnp.zeros_like(counts))
+
+
+class Filtered(_Selecting):
+    """Every query weighs every row, and forms its tuples from those with weight, `capacity` at most."""
+
+    def __init__(self, call: Call, capacity: int):
+        self.call, self.capacity = call, capacity
+        self.engines = [choose_local_engine(job, call.product_weights.population, capacity) for job in call.jobs]
+
+    def demand(self, pending: Pending) -> Demand:
+        call, rows = self.call, self.call.rows
+
+        def count(points: Points) -> Array:
+            weights = (call.product_weights.weigh(point, rows.x, rows.present) for point in points)
+            return population([jnp.where(rows.present, weight, 0) for weight in weights])
+
+        most = min(job.tile(0) for job in call.jobs)
+        return map_tiles(count, call.points, most) if pending is None else map_pending(count, call.points, pending, most)
+
+    def operations(self, demand: Demand) -> Float[Array, " queries"]:
+        assert demand is not None
+        return self._operations(demand) + self.call.rows.x.size * len(self.call.points)
+
+
+class Searched(_Selecting):
     """Each query reads only the blocks of rows within its reach, `capacity` of them at most."""
 
-    engines: Sequence[Engine]
+    def __init__(self, call: Call, capacity: int):
+        self.call, self.capacity, self.size = call, capacity, block_size(len(call.rows.x))
+        length, count = capacity * self.size, call.product_weights.population
+        self.engines = [choose_local_engine(dataclasses.replace(job, n=length), count, length) for job in call.jobs]
 
-    def __init__(self, statistic: Statistic, weights: ProductWeights, jobs: Sequence[Job], capacity: int, size: int):
-        self.statistic, self.weights, self.capacity = statistic, weights, capacity
-        length = capacity * size
-        self.engines = [
-            choose_local_engine(dataclasses.replace(job, n=length), weights.population, length) for job in jobs
-        ]
+    def demand(self, pending: Pending) -> Demand:
+        return self.call.search[2]
 
-    def bind(self, index: Index) -> Callable[[tuple[Points, Array]], Result]:
+    def attempt(self, pending: Pending, demand: Demand) -> Result:
+        call, (index, radii, _) = self.call, self.call.search
+
         def estimate(query: tuple[Points, Array]) -> Result:
             rows = index.candidates(*query, int(self.capacity))
-            return estimator(self.statistic, self.weights, rows, self.engines)(query[0])
+            return estimator(call.statistic, call.product_weights, rows, self.engines)(query[0])
 
-        return estimate
+        return self._map(estimate, (call.points, radii), pending, demand)
+
+    def operations(self, demand: Demand) -> Float[Array, " queries"]:
+        assert demand is not None
+        rows = jnp.minimum(demand * self.size, self.call.product_weights.population or jnp.inf)
+        return self._operations(rows) + self.call.search[0].low.size * len(self.call.points)
 
 
 class AllTuples(Stage):
@@ -138,19 +190,21 @@ class AllTuples(Stage):
 
     engines: Sequence[JointlyWeighted]
 
-    def __init__(self, statistic: Statistic, weights: Joint, jobs: Sequence[Job], point_shape: tuple[int, ...]):
-        self.statistic, self.weights, self.point_shape = statistic, weights, point_shape
-        self.engines = [JointlyWeighted(job) for job in jobs]
+    def __init__(self, call: Call):
+        super().__init__(call)
+        self.engines = [JointlyWeighted(job) for job in call.jobs]
 
-    def bind(self, rows: Rows) -> Callable[[Points], Result]:
-        x = rows.x.reshape(-1, *self.point_shape)
+    def attempt(self, pending: Pending, demand: Demand) -> Result:
+        call, rows, weights = self.call, self.call.rows, self.call.weights
+        assert isinstance(weights, Joint)
+        x = rows.x.reshape(-1, *call.point_shape)
 
         def estimate(points: Points) -> Result:
             sums = []
-            for part, y, engine in zip(self.statistic.parts(), rows.responses, self.engines):
+            for part, y, engine in zip(call.statistic.parts(), rows.responses, self.engines):
                 at = jnp.stack([points[slot] for slot in slot_indices(len(points), part.order)])
-                joint = functools.partial(self.weights.fn, at.reshape(-1, *self.point_shape))
+                joint = functools.partial(weights.fn, at.reshape(-1, *call.point_shape))
                 sums.append(engine.sums(Block(y, rows.present), x, row_factors(part, y, rows), joint))
-            return finish(self.statistic, sums)
+            return finish(call.statistic, sums)
 
-        return estimate
+        return self._map(estimate, call.points, pending, demand)

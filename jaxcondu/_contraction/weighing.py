@@ -12,7 +12,7 @@ from .._numerics import differentiate_as, log, power_of_two
 from ..statistics import Elementary
 from ..weights import ProductWeights
 from .balance import assess, balance, has_spread, lower_ties
-from .engines.base import Vectors
+from .engines.base import Vectors, Weighed
 from .sample import Rows
 
 Points = tuple[Float[Array, " d"], ...]
@@ -30,7 +30,7 @@ def row_factors(part: Elementary, y: Array, rows: Rows, relative: bool = True) -
 
 def weigh(
     weights: ProductWeights, rows: Rows, points: Points, part: Elementary, y: Array, slot: int | None = None
-) -> Vectors:
+) -> Weighed:
     """Plain weights, balanced if they need it, and scaled so that the tuples' weights sum to about 1.
 
     Given `slot`, the one point is weighed for that slot alone, with no regard to the others.
@@ -57,7 +57,7 @@ def weigh(
 
     if weights.wide_ranging or rows.sample_weight is not None or len(y) ** order > 2**120:
         quick, scales = _keep_if(safe & has_spread(quick, y) if ties_matter else safe, (quick, scales), careful)
-    return tuple(weight * scale for weight, scale in zip(quick, scales))
+    return Weighed(tuple(quick), scales)
 
 
 def _scaled(weight: Array, factor: Array) -> Array:

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .._budget import DEFAULT_BUDGET, Budget
-from .._checks import Requirements, compiled, require_instance, whole_number
+from .._checks import Requirements, all_of, compiled, require_instance, whole_number
 from .._contraction.batching import map_tiles
 from .._contraction.engines import choose_engine
-from .._contraction.engines.base import Block, Job, ratio, response_order, slot_indices
+from .._contraction.engines.base import Block, Job, Weighed, ratio, response_order, slot_indices
 from .._contraction.engines.masked import Masked
 from .._numerics import product
 from .._queries import Queries, as_queries
@@ -76,7 +76,7 @@ def target(
         slots = tuple(points[slot] for slot in slot_indices(len(points), part.order))
         mean, needs = expect(part, model, slots, shape, nodes, budget)
         means.append(mean)
-        requirements |= {key: requirements.get(key, True) & holds.all() for key, holds in needs.items()}
+        requirements = all_of(requirements, needs)
     value, defined = jax.vmap(lambda means: statistic.assemble(iter(means)))(means)
     return jnp.where(defined, value, jnp.nan), requirements
 
@@ -119,7 +119,7 @@ def _under_location_scale(
                 weights *= eligible[slot]
         total = (weights * jax.vmap(part.h)(*responses).T).sum(-1).T
         needs = part.response_requirements(jnp.concatenate(responses))
-        return ratio(total, weights.sum()), jax.tree.map(jnp.all, needs)
+        return ratio(total, weights.sum()), all_of(needs)
 
     outputs = jax.eval_shape(part.h, *jnp.zeros((k, *row))).size
     return map_tiles(expect, slots, budget.capacity(8 * count * (k * math.prod(row) + outputs), 256))
@@ -158,7 +158,7 @@ def _under_posterior(
             for point, (states, log_weights) in zip(points, rules)
         ]
         vectors = tuple(jnp.pad(w, (j * count, (k - 1 - j) * count))[order] for j, w in enumerate(weights))
-        return ratio(*sums(vectors)), jnp.stack([weight.max() for weight in weights]).max()
+        return ratio(*sums(Weighed(vectors))), jnp.stack([weight.max() for weight in weights]).max()
 
     mean, heaviest = map_tiles(expect, slots, engine.queries)
     # With nodes a standard deviation apart, the heaviest holds 0.4 in each dimension. That suits a smooth h.

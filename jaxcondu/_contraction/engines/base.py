@@ -18,6 +18,20 @@ from ..sorting import argsort
 # One query's weights: a vector for each slot, or a single one that every slot shares.
 Vectors = tuple[Float[Array, " n"], ...]
 
+
+class Weighed(NamedTuple):
+    """Weights whose scale is not applied yet. An engine that can apply it in passing saves a pass."""
+
+    vectors: Vectors
+    scales: Float[Array, " vectors"] | None = None
+
+    def scale(self, slot: int, weight: Array) -> Array:
+        return weight if self.scales is None else weight * self.scales[slot]
+
+    def plain(self) -> Vectors:
+        return tuple(self.scale(slot, weight) for slot, weight in enumerate(self.vectors))
+
+
 # The numerator and the denominator. Both are linear in each slot's weights.
 Sums = tuple[Float[Array, "..."], Float[Array, ""]]
 
@@ -48,14 +62,15 @@ class Job:
         row = jax.ShapeDtypeStruct(self.row_shape, jax.dtypes.canonicalize_dtype(float))
         return math.prod(jax.eval_shape(lambda row: self.statistic.h(*[row] * self.order), row).shape)
 
-    def tile(self, floats: float, cached: int | None = None) -> int:
-        """How many queries to take at once, if the engine holds this many floats for each."""
-        # Weighing needs room for the balancing branch and for the reverse pass.
-        weighing = self.n * len(set(self.slots)) * (2 * self.d + 10)
-        return self.budget.capacity(weighing + floats, cached or max(MINQ, CACHE // self.n))
+    @property
+    def weighing(self) -> int:
+        """Floats to weigh one query, with room for the balancing branch and for the reverse pass."""
+        return self.n * len(set(self.slots)) * (2 * self.d + 10)
 
-import os
-CACHE=2**int(os.environ.get("CACHE",19)); MINQ=int(os.environ.get("MINQ",16))
+    def tile(self, floats: float, cached: int | None = None) -> int:
+        """How many queries to take at once, if this many floats are held for each besides its weights."""
+        return self.budget.capacity(self.weighing + floats, cached or max(16, 2**18 // self.n))
+
 
 class Block(NamedTuple):
     """The rows that an engine sums over."""
@@ -77,6 +92,9 @@ class Engine(abc.ABC):
     # Whether the rows must come in `response_order`.
     needs_order: ClassVar[bool] = False
 
+    job: Job
+    # Floats held for one query.
+    floats: float
     # The most queries to take at once.
     queries: int
     # Multiply-adds for one query, roughly.
@@ -84,8 +102,12 @@ class Engine(abc.ABC):
     # The time for one query, in units of one weight's time. It only ever ranks one engine against another.
     effort: float
 
+    def __init__(self, job: Job, floats: float, cached: int | None = None):
+        self.job, self.floats = job, job.weighing + floats
+        self.queries = job.tile(floats, cached)
+
     @abc.abstractmethod
-    def bind(self, block: Block) -> Callable[[Vectors], Sums]:
+    def bind(self, block: Block) -> Callable[[Weighed], Sums]:
         """Do the work that depends only on the rows, and return the function of one query's weights."""
 
 

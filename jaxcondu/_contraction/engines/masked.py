@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PyTree
@@ -10,7 +11,7 @@ from ..._numerics import product
 from ..batching import take
 from ..fold import fold
 from ..sorting import compact
-from .base import Block, Engine, Job, Sums, Vectors, slot_indices
+from .base import Block, Engine, Job, Sums, Vectors, Weighed, slot_indices
 from .tiles import Slot, Tile, sum_over_tiles, tile_sizes
 
 import os
@@ -27,13 +28,12 @@ class Masked(Engine):
 
     def __init__(self, job: Job):
         n, k, outputs = job.n, job.order, job.outputs
-        self.job = job
         # A symmetric h with shared weights needs each set of rows in one order only.
         self.increasing = job.statistic.symmetric and job.shared and k > 1
         self.orderings = math.factorial(k) if self.increasing else 1
-        self.queries = job.tile(4 * k * n, 1024 if k > 1 else None)
+        super().__init__(job, 4 * k * n, 1024 if k > 1 else None)
         queries = max(min(self.queries, job.queries), 1)
-        self.operations = n**k * outputs / self.orderings
+        self.operations = self.visits(n)
         self.effort = self.operations * (MULTIPLICATION + EVALUATION / queries)
 
         tuples = job.budget.capacity(32 * (math.prod(job.row_shape) + outputs), TUPLES // outputs)
@@ -43,8 +43,16 @@ class Masked(Engine):
         prefixes = min(tuples // rows, job.budget.capacity(32 * queries * outputs))
         self.sizes = tile_sizes(n, k, min(prefixes, rows) if self.increasing and k == 2 else prefixes, rows, self.increasing)
 
-    def bind(self, block: Block) -> Callable[[Vectors], Sums]:
-        return lambda weights: self._sums(_slots(self.job, block, weights, block.y), block, weights)
+    def visits(self, rows: Any) -> Any:
+        """The values of h that this many rows give."""
+        return rows**self.job.order * (self.job.outputs / self.orderings)
+
+    def bind(self, block: Block) -> Callable[[Weighed], Sums]:
+        def sums(weighed: Weighed) -> Sums:
+            weights = weighed.plain()
+            return self._sums(_slots(self.job, block, weights, block.y), block, weights)
+
+        return sums
 
     def _sums(self, slots: Sequence[Slot], block: Block, weights: Vectors, sparse: bool = False) -> Sums:
         def summand(tile: Tile) -> Array:
@@ -64,7 +72,7 @@ class Local(Masked):
         capacity: the most rows that a slot can hold.
     """
 
-    name = "local"
+    name = "masked"
 
     def __init__(self, job: Job, population: int | None, capacity: int):
         super().__init__(job)
@@ -80,16 +88,17 @@ class Local(Masked):
         self.sizes = tile_sizes(expected, k, prefixes, last, self.increasing or population is None)
         per_query = math.prod(self.sizes)
         self.queries = min(job.tile(32 * k * width * per_query), job.budget.capacity(1, max(1, tuples // per_query)))
-        self.operations = expected**k * job.outputs / self.orderings
+        self.operations = self.visits(expected)
         self.effort = self.operations * EVALUATION
 
-    def bind(self, block: Block) -> Callable[[Vectors], Sums]:
+    def bind(self, block: Block) -> Callable[[Weighed], Sums]:
         def select(weight: Array) -> Slot:
             positions, found = compact(weight != 0, self.capacity)
             index = jnp.arange(self.capacity) if self.job.shared else positions
             return Slot(jnp.where(found, index, -1), jnp.where(found, weight[positions], 0), block.y[positions])
 
-        def sums(weights: Vectors) -> Sums:
+        def sums(weighed: Weighed) -> Sums:
+            weights = weighed.plain()
             selected = [select(weight) for weight in weights]
             return self._sums([selected[slot] for slot in self.job.slots], block, weights, sparse=True)
 
@@ -99,6 +108,8 @@ class Local(Masked):
 class JointlyWeighted:
     """The masked sum under a weight on whole tuples, which no two queries can share."""
 
+    name = "joint"
+
     def __init__(self, job: Job):
         self.job = job
         self.queries = job.tile(0, 16)
@@ -107,6 +118,7 @@ class JointlyWeighted:
         rows = min(job.n, 1024, tuples)
         self.sizes = tile_sizes(job.n, job.order, tuples // rows, rows, False)
         self.operations = job.n**job.order * (job.outputs + job.order * job.d)
+        self.effort = self.operations * EVALUATION
 
     def sums(self, block: Block, x: Array, factors: Vectors, weigh: Callable[[Array], Array]) -> Sums:
         """Where a tuple's weight is `weigh` of its covariates, times its rows' factors."""

@@ -11,7 +11,7 @@ from ...statistics import Ranked, SumOfProducts
 from ...statistics._base import ONE
 from ..batching import take, unless_idle
 from ..fold import Last, Term, fold, state_size
-from .base import Block, Engine, Job, Sums, Vectors, leading
+from .base import Block, Engine, Job, Sums, Vectors, Weighed, leading
 
 
 class Separable(Engine):
@@ -25,7 +25,7 @@ class Separable(Engine):
         self.terms, self.coefficients = zip(*self._expand(job.slots))
         self.denominator = tuple((slot, ONE) for slot in job.slots)
         parts = state_size([self.denominator, *self.terms])
-        self.queries = job.tile(2 * job.n * parts * job.outputs)
+        super().__init__(job, 2 * job.n * parts * job.outputs)
         self.operations = job.n * parts * job.order
         self.effort = self.operations / 8
 
@@ -33,25 +33,31 @@ class Separable(Engine):
         assert isinstance(self.statistic, SumOfProducts)
         return [(tuple(zip(slots, factors)), c) for factors, c in self.statistic.terms().items()]
 
-    def bind(self, block: Block) -> Callable[[Vectors], Sums]:
+    def bind(self, block: Block) -> Callable[[Weighed], Sums]:
         return lambda weights: self._sums(block.y, weights)
 
-    def _sums(self, y: Array, weights: Vectors) -> Sums:
-        if self.statistic.shift_invariant is True:
-            y -= _centre(*stop_gradient((y, weights[0])))
+    def _sums(self, y: Array, weights: Weighed) -> Sums:
+        columns = _columns(y)
+        centre = _centre(*stop_gradient((columns, weights))) if self.statistic.shift_invariant is True else None
         terms = [self.denominator, *self.terms]
 
-        def sums(*factors: Array) -> Array:
-            columns = {(slot, ONE): weight for slot, weight in enumerate(weights)}
-            for slot, weight in enumerate(weights):
-                for f, factor in enumerate(factors):
-                    # A far outlier's factor may overflow where its weight is 0.
-                    columns[slot, f] = weight * jnp.where((weight == 0) & jnp.isinf(factor), 0, factor)
-            return jnp.stack(fold(columns, terms))
+        def column(inputs: tuple[Vectors, Sequence[Array]], name: tuple[int, int]) -> Array:
+            slot, f = name
+            weight = weights.scale(slot, inputs[0][slot])
+            if f == ONE:
+                return weight
+            if centre is None:
+                return weight * inputs[1][f]
+            # A far outlier's powers could overflow where its weight is 0.
+            centred = [jnp.where(weight == 0, 0, values - mean) for values, mean in zip(inputs[1], centre)]
+            return weight * jax.vmap(self.statistic.factors)(centred[0] if y.ndim == 1 else tuple(centred))[f]
 
-        factors = jax.vmap(self.statistic.factors, out_axes=-1)(y)
-        signature = ",".join(["(n)"] * len(factors)) + "->(terms)"
-        totals = jnp.vectorize(sums, signature=signature)(*factors) if factors else sums()
+        def sums(*data: Array) -> Array:
+            return jnp.stack(fold((weights.vectors, data), terms, column))
+
+        data = jax.vmap(self.statistic.factors, out_axes=-1)(y) if centre is None else columns
+        signature = ",".join(["(n)"] * len(data)) + "->(terms)"
+        totals = jnp.vectorize(sums, signature=signature)(*data) if data else sums()
         denominator, *values = jnp.moveaxis(totals, -1, 0)
         weighted = [jnp.asarray(c, y.dtype) * value for c, value in zip(self.coefficients, values)]
         return sum(weighted[1:], weighted[0]), denominator.ravel()[0]
@@ -70,37 +76,41 @@ class Ordered(Separable):
             for (top, factors), c in self.statistic.terms().items()
         ]
 
-    def bind(self, block: Block) -> Callable[[Vectors], Sums]:
+    def bind(self, block: Block) -> Callable[[Weighed], Sums]:
         assert isinstance(self.statistic, Ranked)
         forward = super().bind(block)
         if not self.statistic.jumps_at_ties:
             return forward
         tied, mirror = _mirror_ties(jnp.where(block.present, leading(block.y), jnp.nan))
 
-        def sums(weights: Vectors) -> Sums:
+        def sums(weights: Weighed) -> Sums:
             """Ties count half each way, so the mean over two opposite ways of breaking them is exact."""
             numerator, denominator = forward(weights)
-            mirrored = unless_idle(tied, lambda weights: forward(take(weights, mirror))[0], weights)
+            mirrored = unless_idle(tied, lambda weights: forward(Weighed(take(weights.vectors, mirror), weights.scales))[0], weights)
             return jnp.where(tied, (numerator + mirrored) / 2, numerator), denominator
 
         return sums
 
 
-def _centre(y: Float[Array, "n ..."], weight: Float[Array, " n"]) -> Float[Array, "..."]:
-    """The weighted mean, about which expanded differences do not cancel.
+def _columns(y: Float[Array, "n ..."]) -> list[Float[Array, " n"]]:
+    return list(y.reshape(len(y), -1).T)
 
-    A second pass corrects its rounding error, so that equal responses become exactly 0.
+
+def _centre(columns: Sequence[Array], weights: Weighed) -> Float[Array, " columns"]:
+    """The columns' weighted means in the first slot, about which expanded differences do not cancel.
+
+    A second pass corrects the rounding error, so that equal responses become exactly 0.
     """
-    columns = list(y.reshape(len(y), -1).T)
 
-    def totals(columns: Sequence[Array]) -> Array:
-        return jnp.stack(fold(columns, [(index,) for index in range(len(columns))]))
+    def correct(means: Array) -> Array:
+        def column(inputs: tuple[Array, Sequence[Array]], index: int) -> Array:
+            weight = weights.scale(0, inputs[0])
+            return weight if index == ONE else weight * (inputs[1][index] - means[index])
 
-    first = totals([weight, *(weight * column for column in columns)])
-    total = jnp.maximum(first[0], jnp.finfo(y.dtype).tiny)
-    mean = first[1:] / total
-    mean += totals([weight * (column - centre) for column, centre in zip(columns, mean)]) / total
-    return mean.reshape(y.shape[1:])
+        total, *sums = fold((weights.vectors[0], columns), [(ONE,), *((index,) for index in range(len(columns)))], column)
+        return means + jnp.stack(sums) / jnp.maximum(total, jnp.finfo(total.dtype).tiny)
+
+    return correct(correct(jnp.zeros(len(columns), columns[0].dtype)))
 
 
 def _mirror_ties(values: Float[Array, " n"]) -> tuple[Bool[Array, ""], Int[Array, " n"]]:

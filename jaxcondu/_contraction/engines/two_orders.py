@@ -19,7 +19,7 @@ from ...statistics import KendallTau
 from ...statistics._concordance import sign
 from ..fold import fold
 from ..sorting import argsort
-from .base import Block, Engine, Job, Sums, Vectors
+from .base import Block, Engine, Job, Sums, Weighed
 
 import os
 MM=float(os.environ.get("MM",1)); TQ=int(os.environ.get("TQ",256))
@@ -58,17 +58,16 @@ class TwoOrders(Engine):
     needs_order = True
 
     def __init__(self, job: Job):
-        self.job = job
         # The blocks' products cost `size` a row, and the table (n / size)³ in all. Few queries share less of
         # the cost of building the blocks' signs.
         size = MM * math.sqrt(job.n) * (12 / (1 + 24 / max(job.queries, 1))) ** 0.25
         self.blocks = max(1, round(job.n / size))
         self.size = math.ceil(job.n / self.blocks) | 1  # rows a power of two apart would collide in the cache
-        self.queries = job.tile(12 * (job.n + 4 * self.blocks**2), TQ)
+        super().__init__(job, 12 * (job.n + 4 * self.blocks**2), TQ)
         self.operations = 4 * job.n * self.size + 16 * self.blocks**3
         self.effort = 20 * job.n + 0.03 * self.operations
 
-    def bind(self, block: Block) -> Callable[[Vectors], Sums]:
+    def bind(self, block: Block) -> Callable[[Weighed], Sums]:
         shape = self.blocks, self.size
 
         def fit(column: Array, fill: float) -> Array:
@@ -82,7 +81,8 @@ class TwoOrders(Engine):
         ranks = _Ranks(_rank(u.reshape(shape)), _rank(v[by_v].reshape(shape)), by_v.reshape(shape), by_u.reshape(shape))
         statistic = self.job.statistic
 
-        def sums(weights: Vectors) -> Sums:
+        def sums(weighed: Weighed) -> Sums:
+            weights = weighed.plain()
             fitted = [fit(weight, 0).reshape(shape) for weight in weights]
             slots = [fitted[slot] for slot in self.job.slots]
             if isinstance(statistic, KendallTau):

@@ -1,0 +1,28 @@
+import jax
+import numpy as np
+import pytest
+
+
+@pytest.fixture(params=["float32", "float64"])
+def precision(request):
+    """Run in this float type. The value is the relative error that the docs promise for it."""
+    with jax.enable_x64(request.param == "float64"):
+        yield 1e-4 if request.param == "float32" else 1e-10
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _release_compiled_code():
+    """Each compiled program holds memory mappings, of which a process has a limited number."""
+    yield
+    jax.clear_caches()
