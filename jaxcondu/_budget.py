@@ -44,7 +44,9 @@ class Budget:
 DEFAULT_BUDGET = Budget()
 
 
-def even_tile(length: int, most: int, multiple: int = 1) -> int:
-    """The tile size, near `most` at the largest, that covers `length` with the least padding."""
+def even_tile(length: int, most: int) -> int:
+    """A tile size, about `most` at the largest, that covers `length` with little padding."""
     size = math.ceil(length / math.ceil(length / most))
-    return size if size < 4 * multiple else math.ceil(size / multiple) * multiple
+    # Long tiles are rounded up to whole vector registers.
+    multiple = 1 if size == length or size < 64 else 16 if size < 384 else 64
+    return math.ceil(size / multiple) * multiple

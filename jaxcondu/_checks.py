@@ -68,6 +68,8 @@ class Checked(eqx.Module):
         return {}
 
     def __check_init__(self) -> None:
+        if is_traced(self):
+            return
         for message, holds in self.requirements().items():
             if not is_traced(holds) and not np.all(np.asarray(holds)):
                 raise ValueError(message)

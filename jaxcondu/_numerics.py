@@ -49,6 +49,13 @@ def to_bits(value: Float[Array, "*shape"]) -> Int[Array, "*shape"]:
     return jax.lax.bitcast_convert_type(value, f"int{jnp.finfo(value.dtype).bits}")
 
 
+def count(condition: Callable[[Array], Bool[Array, " n"]], values: Array) -> Int[Array, ""]:
+    """How many values meet the condition. XLA:CPU stores a mask before it sums it, so it is shortened first."""
+    whole = len(values) // 8 * 8
+    shortened = sum(condition(part).astype(jnp.int32) for part in jnp.split(values[:whole], 8))
+    return jnp.sum(shortened) + condition(values[whole:]).sum(dtype=jnp.int32)
+
+
 def stored(tree: PyTree) -> PyTree:
     """The identity, written so that the arrays are computed once and kept.
 

@@ -106,8 +106,8 @@ def exact(statistic, weights, x, y, points, sample_weight=None):
             return mean(lambda a, b: math.prod(a - b) / 2)
         case s.CentralMoment():
             result = mean(lambda a, *rest: math.prod(a - b for b in rest))
-            # With a handful of tied rows h can be 0 at every tuple, while the expanded powers are not.
-            return result._replace(scale=result.scale or (np.nanmax(y) - np.nanmin(y)) ** statistic.degree / 1000)
+            # Its powers are expanded, so the docs count the largest |h| as the responses' range to that power.
+            return result._replace(scale=result.scale + (np.nanmax(y) - np.nanmin(y)) ** statistic.degree / 1000)
         case s.Greater():
             return mean(exceeds)
         case s.GiniMeanDifference():

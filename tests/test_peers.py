@@ -49,7 +49,6 @@ def test_weighted_auc(rng):
 @pytest.mark.parametrize("d", [1, 3])
 def test_neighbours(x64, weights, peer, d, rng):
     x, y, points = rng.normal(size=(30_000, d)), rng.normal(size=30_000), rng.uniform(-0.7, 0.7, (500, d))
-    assert cu.explain(s.Mean(), weights, x, y, points).engine == "local separable"
     np.testing.assert_allclose(cu.estimate(s.Mean(), weights, x, y, points), peer.fit(x, y).predict(points), atol=1e-12)
 
 

@@ -59,8 +59,8 @@ def test_powers_fills_and_vectors():
 def test_the_share_of_undefined_estimates():
     # A window of radius 1/2 around u misses one uniform point with probability |u − 1/2|.
     risk = cu.risk(KEY, Regression(Uniform(), 0), s.Mean(), w.Window(0.5), n=1, replicates=4000)
-    assert risk.undefined == pytest.approx(0.25, abs=4 * 0.15 / np.sqrt(4000))
-    assert risk.standard_error == pytest.approx(np.std(risk.losses, ddof=1) / np.sqrt(4000), rel=1e-4)
+    assert float(risk.undefined) == pytest.approx(0.25, abs=4 * 0.15 / np.sqrt(4000))
+    assert float(risk.standard_error) == pytest.approx(np.std(risk.losses.tolist(), ddof=1) / np.sqrt(4000), rel=1e-4)
 
 
 @pytest.mark.parametrize(("statistic", "weights"), [(s.Greater(), w.Hilbert()), (STATISTICS["custom2"], w.Nearest(9))])

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, PyTree
 
 from .._budget import even_tile
+from .._numerics import differentiate_as
 from .sorting import argsort_bits
 
 
@@ -62,6 +63,27 @@ def map_pending(
     gathered = take(items, jnp.where(pending[order], order, first)), pending[order]
     results = map_tiles(lambda item: unless_idle(item[1], function, item[0]), gathered, most)
     return take(results, jnp.zeros_like(order).at[order].set(jnp.arange(len(order))))
+
+
+def queries_last(function: Callable[[PyTree, PyTree], Array], shared: PyTree, own: PyTree) -> Array:
+    """Apply to one query a function that wants a last axis of queries on `own` and on its result.
+
+    Left to itself, `vmap` would put the queries first.
+    """
+
+    def single(shared: PyTree, own: PyTree) -> Array:
+        return function(shared, jax.tree.map(lambda leaf: leaf[..., None], own))[..., 0]
+
+    def batch(size: int, batched: list[PyTree], shared: PyTree, own: PyTree) -> tuple[Array, bool]:
+        if any(jax.tree.leaves(batched[0])) or not all(jax.tree.leaves(batched[1])):
+            axes = jax.tree.map(lambda flag: 0 if flag else None, tuple(batched))
+            return jax.vmap(single, axes)(shared, own), True
+        result = function(shared, jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1), own))
+        return jnp.moveaxis(result, -1, 0), True
+
+    custom = jax.custom_batching.custom_vmap(single)
+    custom.def_vmap(batch)
+    return differentiate_as(lambda: custom(shared, own), lambda: single(shared, own))
 
 
 def choose(mask: Bool[Array, " items"], chosen: PyTree, otherwise: PyTree) -> PyTree:

@@ -19,6 +19,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
+from .._numerics import differentiate_as
+
 # The names of the columns to multiply.
 Term = tuple[Hashable, ...]
 Inputs = PyTree[Float[Array, " n"]]
@@ -52,9 +54,14 @@ def fold(inputs: Inputs, terms: Sequence[Term], column: Column = operator.getite
     def columns(inputs: Inputs) -> list[Array]:
         return [column(inputs, name) for name in names]
 
-    unrolled = sum(len(_splits(part)) - 2 for part in parts) <= _MOST_UNROLLED
-    sums = _fold_unrolled(inputs, columns, parts) if unrolled else _fold_stacked(columns(inputs), parts, _SUM)
-    return [sums[part] for part in wanted]
+    def run() -> list[Array]:
+        unrolled = sum(len(_splits(part)) - 2 for part in parts) <= _MOST_UNROLLED
+        sums = _fold_unrolled(inputs, columns, parts) if unrolled else _fold_stacked(columns(inputs), parts, _SUM)
+        return [sums[part] for part in wanted]
+
+    if max(map(len, wanted)) > 2:
+        return run()
+    return differentiate_as(run, lambda: _fold_pairs(columns(inputs), tuple(wanted), parts))
 
 
 def heaviest(log_columns: Sequence[Float[Array, " n"]], terms: Sequence[Term]) -> list[Float[Array, ""]]:
@@ -147,6 +154,38 @@ def _together(sums: _Sums) -> _Sums:
 
 
 _together.defjvp(lambda primals, tangents: (_together(*primals), tangents[0]))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
+def _fold_pairs(data: list[Array], wanted: tuple[_Part, ...], parts: tuple[_Part, ...]) -> list[Array]:
+    """The fold for terms of one or two columns, with a derivative far simpler than that of its merges."""
+    sums = _fold_unrolled(data, list, parts)
+    return [sums[part] for part in wanted]
+
+
+@_fold_pairs.defjvp
+def _(wanted: tuple[_Part, ...], parts: tuple[_Part, ...], primals: tuple, tangents: tuple) -> tuple[list, list]:
+    (data,), (changes,) = primals, tangents
+
+    def change(part: _Part) -> Array:
+        if len(part) == 1:
+            return changes[part[0]].sum()
+        a, b = part
+        if a < 0:
+            return (changes[~a] * _before(data[b]) + changes[b] * _before(data[~a][::-1])[::-1]).sum()
+        return (changes[a] * _others(data[b]) + changes[b] * _others(data[a])).sum()
+
+    return _fold_pairs(data, wanted, parts), [change(part) for part in wanted]
+
+
+def _before(column: Float[Array, " n"]) -> Float[Array, " n"]:
+    return jnp.pad(jnp.cumsum(column[:-1]), (1, 0))
+
+
+def _others(column: Float[Array, " n"]) -> Float[Array, " n"]:
+    """At each row, the sum of the other rows. Subtracting is safe for all but a row that dominates."""
+    dominant = abs(column) > 0.75 * abs(column).sum()
+    return jnp.where(dominant, column.sum(where=~dominant), column.sum() - column)
 
 
 class _Semiring(NamedTuple):

@@ -51,11 +51,11 @@ def cross(
         def cell(other: Array) -> Result:
             theirs, their_spread = side(other, 1)
             sums = [(product("...n,n->...", a, w), product("n,n->", b, w)) for (a, b), w in zip(partners, theirs)]
-            if not weights.wide_ranging and rows.sample_weight is None:
-                return finish(statistic, sums)
             empty = jnp.array([~(a.any() & b.any()) for a, b in zip(mine, theirs)])
             heavy = jnp.array([total > math.exp(-log_range(total) / 4) for _, total in sums])
-            done = (empty | (heavy & (my_spread | their_spread))).all()
+            # An outlier whose h overflows spoils the product even where its weight is 0.
+            finite = jnp.array([jnp.isfinite(a).all() for a, _ in sums]).all()
+            done = finite & (empty | (heavy & (my_spread | their_spread))).all()
             return finish(statistic, [(jnp.where(done, a, 0), jnp.where(done, b, 0)) for a, b in sums], done)
 
         return map_tiles(cell, second, columns)

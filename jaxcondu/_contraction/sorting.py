@@ -39,15 +39,14 @@ def argsort_bits(keys: Int[Array, " n"], bits: int) -> Int[Array, " n"]:
 def compact(mask: Bool[Array, " n"], capacity: int) -> tuple[Int[Array, " capacity"], Bool[Array, " capacity"]]:
     """Up to `capacity` positions where the mask is true, in no set order, and which entries hold one.
 
-    The mask is packed into words, so that only 1/32 of it has to be summed and searched.
+    The mask is packed into words, so that only 1/32 of it has to be summed.
     """
     width = math.ceil(len(mask) / 32)
     flags = jnp.pad(mask, (0, 32 * width - len(mask))).reshape(32, width).astype(jnp.uint32)
     words = sum((flag << bit for bit, flag in enumerate(flags[1:], 1)), flags[0])
     counts = population_count(words).astype(jnp.int32)
     ends, wanted = jnp.cumsum(counts), jnp.arange(capacity, dtype=jnp.int32)
-    method = "compare_all" if width <= 32 else "scan"
-    column = jnp.minimum(jnp.searchsorted(ends, wanted, side="right", method=method), width - 1)
+    column = jnp.cumsum(jnp.zeros_like(wanted).at[ends[:-1]].add(1, mode="drop"))
     word, skipped = words[column], (wanted - (ends - counts)[column]).astype(jnp.uint32)
     # The highest bit with no more than `skipped` set bits below it.
     bit = jnp.zeros_like(word)

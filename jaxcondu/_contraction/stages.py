@@ -7,8 +7,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import ClassVar
 
-import jax
 import jax.numpy as jnp
+from jax.lax import stop_gradient
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from .._budget import Budget
@@ -22,7 +22,7 @@ from .engines.base import Block, Engine, Job, slot_indices
 from .engines.masked import JointlyWeighted, Local
 from .grid import cross
 from .sample import Rows
-from .search import Index, block_size, build_index
+from .search import Index, index_for
 from .weighing import Points, row_factors
 
 # The queries still to be done, or None for all of them.
@@ -53,18 +53,12 @@ class Call:
         return self.weights
 
     @functools.cached_property
-    def search(self) -> tuple[Index, Float[Array, "queries slots d"], Int[Array, " queries"]]:
-        """The rows' index, each query's reach, and the number of blocks within it."""
-        index, weights = build_index(self.rows), self.product_weights
-
-        def survey(points: Points) -> tuple[Array, Array]:
-            radii = index.radii(weights, points)
-            return radii, index.touched(points, radii).sum()
-
-        d, blocks = index.low.shape
-        size = len(self.points) * (blocks + 3 * (weights.population or 0))
-        most = self.budget.capacity(16 * d * size, max(16, 2**19 // size))
-        return index, *map_tiles(survey, jax.lax.stop_gradient(self.points), most)
+    def search(self) -> tuple[Index, PyTree, Int[Array, " queries"]]:
+        """The rows' index, where each query's candidates lie, and the room that they need."""
+        index = index_for(self.jobs[0].d)(self.rows, self.product_weights)
+        size = len(self.points) * index.probed
+        most = self.budget.capacity(16 * size, max(16, 2**20 // size))
+        return index, *stop_gradient(map_tiles(index.survey, stop_gradient(self.points), most))
 
 
 class Stage(abc.ABC):
@@ -142,14 +136,13 @@ class Filtered(_Selecting):
 
     def __init__(self, call: Call, capacity: int):
         self.call, self.capacity = call, capacity
-        self.engines = [choose_local_engine(job, call.product_weights.population, capacity) for job in call.jobs]
+        self.engines = [choose_local_engine(job, call.product_weights.neighbours, capacity) for job in call.jobs]
 
     def demand(self, pending: Pending) -> Demand:
         call, rows = self.call, self.call.rows
 
         def count(points: Points) -> Array:
-            weights = (call.product_weights.weigh(point, rows.x, rows.present) for point in points)
-            return population([jnp.where(rows.present, weight, 0) for weight in weights])
+            return population([call.product_weights.weigh_present(point, rows.x, rows.present) for point in points])
 
         most = min(job.tile(0) for job in call.jobs)
         return map_tiles(count, call.points, most) if pending is None else map_pending(count, call.points, pending, most)
@@ -160,29 +153,36 @@ class Filtered(_Selecting):
 
 
 class Searched(_Selecting):
-    """Each query reads only the blocks of rows within its reach, `capacity` of them at most."""
+    """Each query reads only the rows that an index finds near it, `capacity` at most."""
 
     def __init__(self, call: Call, capacity: int):
-        self.call, self.capacity, self.size = call, capacity, block_size(len(call.rows.x))
-        length, count = capacity * self.size, call.product_weights.population
-        self.engines = [choose_local_engine(dataclasses.replace(job, n=length), count, length) for job in call.jobs]
+        self.call, self.capacity = call, capacity
+        self.engines = [
+            choose_local_engine(
+                dataclasses.replace(job, n=capacity),
+                call.product_weights.neighbours,
+                capacity,
+                packed=index_for(job.d).tight and len(call.points) == 1,
+            )
+            for job in call.jobs
+        ]
 
     def demand(self, pending: Pending) -> Demand:
         return self.call.search[2]
 
     def attempt(self, pending: Pending, demand: Demand) -> Result:
-        call, (index, radii, _) = self.call, self.call.search
+        call, (index, places, _) = self.call, self.call.search
 
-        def estimate(query: tuple[Points, Array]) -> Result:
+        def estimate(query: tuple[Points, PyTree]) -> Result:
             rows = index.candidates(*query, int(self.capacity))
             return estimator(call.statistic, call.product_weights, rows, self.engines)(query[0])
 
-        return self._map(estimate, (call.points, radii), pending, demand)
+        return self._map(estimate, (call.points, places), pending, demand)
 
     def operations(self, demand: Demand) -> Float[Array, " queries"]:
         assert demand is not None
-        rows = jnp.minimum(demand * self.size, self.call.product_weights.population or jnp.inf)
-        return self._operations(rows) + self.call.search[0].low.size * len(self.call.points)
+        slots, neighbours = len(self.call.points), self.call.product_weights.neighbours
+        return self._operations(jnp.minimum(demand / slots, neighbours or jnp.inf)) + slots * self.call.search[0].probed
 
 
 class AllTuples(Stage):

@@ -41,10 +41,13 @@ def weigh(
         vectors = row_factors(part, y, rows, relative)
         return vectors[slots] or vectors
 
-    raw, factor = [weights.weigh(point, rows.x, rows.present) for point in points], factors(relative=True)
-    pairs = [(raw[index % len(raw)], factor[index % len(factor)]) for index in range(max(len(raw), len(factor)))]
-    quick = [jnp.where(f > 0, w, 0) if rows.sample_weight is None else _scaled(w, f) for w, f in pairs]
+    quick = [weights.weigh_present(point, rows.x, rows.present) for point in points]
+    if rows.sample_weight is not None or part.eligible(y) is not None:
+        vectors = factors(relative=True)
+        count = max(len(quick), len(vectors))
+        quick = [_scaled(quick[index % len(quick)], vectors[index % len(vectors)]) for index in range(count)]
     scales, safe = assess(quick, order)
+    countless = len(y) ** order > 2**64  # so many tuples that their number alone could overflow
     ties_matter = part.normalised_by_spread and slot is None
 
     def careful() -> tuple[list[Array], Array]:
@@ -53,9 +56,9 @@ def weigh(
         coarse, fine = jnp.broadcast_arrays(jnp.where(fine > -jnp.inf, coarse, -jnp.inf), fine)
         if ties_matter:
             coarse = lower_ties(coarse, fine, y)
-        return list(balance(coarse, fine, order)), jnp.ones_like(scales)
+        return list(balance(coarse, fine, order)), jnp.full_like(scales, len(y) ** -0.5 if countless else 1)
 
-    if weights.wide_ranging or rows.sample_weight is not None or len(y) ** order > 2**120:
+    if weights.wide_ranging or rows.sample_weight is not None or countless:
         quick, scales = _keep_if(safe & has_spread(quick, y) if ties_matter else safe, (quick, scales), careful)
     return Weighed(tuple(quick), scales)
 
@@ -63,7 +66,7 @@ def weigh(
 def _scaled(weight: Array, factor: Array) -> Array:
     """The product. A weight that overflowed stays infinite, to be noticed, but is kept out of gradients."""
     overflowed = weight == jnp.inf
-    return jnp.where(overflowed, jnp.inf, jnp.where(overflowed | (factor == 0), 0, weight) * factor)
+    return jnp.where(overflowed & (factor != 0), jnp.inf, jnp.where(overflowed, 0, weight) * factor)
 
 
 def _keep_if(safe: Bool[Array, ""], quick: PyTree, careful: Callable[[], PyTree]) -> PyTree:
@@ -80,5 +83,6 @@ def _keep_if(safe: Bool[Array, ""], quick: PyTree, careful: Callable[[], PyTree]
 
     return differentiate_as(
         lambda: jax.lax.while_loop(lambda state: ~state[0], redo, (safe, quick))[1],
-        lambda: jax.lax.cond(safe, lambda: quick, lambda: careful()),
+        # Without the checkpoint, the quick side would have to fill in all the careful side's residuals.
+        lambda: jax.lax.cond(safe, lambda: quick, jax.checkpoint(lambda: careful())),
     )

@@ -86,7 +86,7 @@ def _under_location_scale(
 ) -> tuple[Outcome, Requirements]:
     k, row = part.order, part.prepare(jnp.zeros((1, *shape))).shape[1:]
     dimensions = math.prod(row) * (1 if isinstance(part, SumOfProducts) else k)
-    count = nodes or (4096 if dimensions < 3 else 65536)
+    count = nodes or (4096 if dimensions < 3 else 65521)
 
     def expect(points: Sequence[Array]) -> tuple[Outcome, Requirements]:
         laws = [law for point in points if isinstance(law := model.conditional(point), LocationScale)]
@@ -117,7 +117,7 @@ def _under_location_scale(
         for slot, y in enumerate(responses):
             if (eligible := part.eligible(y)) is not None:
                 weights *= eligible[slot]
-        total = (weights * jax.vmap(part.h)(*responses).T).sum(-1).T
+        total = product("n,n...->...", weights, jax.vmap(part.h)(*responses))
         needs = part.response_requirements(jnp.concatenate(responses))
         return ratio(total, weights.sum()), all_of(needs)
 

@@ -36,10 +36,9 @@ class Gaussian(Marginal):
         return -((value / self.deviation) ** 2) / 2
 
     def from_unit(self, u: Values) -> tuple[Values, Values]:
-        z = SPREAD * (jnp.log(u) - jnp.log1p(-u))
+        z = jnp.log(u) - jnp.log1p(-u)
         return z * self.deviation, -(z**2) / 2 - jnp.log(u * (1 - u))
 
-SPREAD = 1.0
 
 class UnitInterval(Marginal):
     @property

@@ -9,7 +9,7 @@ from jaxtyping import Array
 from ._base import Elementary, Outcome, apply_where_defined, as_correlation
 
 
-def sign(a: Array, b: Array) -> Array:
+def _sign(a: Array, b: Array) -> Array:
     """sign(a − b), without a difference that could underflow."""
     return jnp.where(a > b, 1.0, jnp.where(a < b, -1.0, 0.0))
 
@@ -43,7 +43,7 @@ class KendallTau(Concordance):
         return self.variant == "b"
 
     def h(self, *y: Array) -> Array:
-        u, v = sign(y[0][0], y[1][0]), sign(y[0][1], y[1][1])
+        u, v = _sign(y[0][0], y[1][0]), _sign(y[0][1], y[1][1])
         return u * v if self.variant == "a" else jnp.stack([u * v, u * u, v * v])
 
     def finish(self, mean: Outcome) -> Outcome:
@@ -57,4 +57,4 @@ class SpearmanRho(Concordance):
     symmetric: ClassVar[bool] = False
 
     def h(self, *y: Array) -> Array:
-        return 3 * sign(y[0][0], y[1][0]) * sign(y[0][1], y[2][1])
+        return 3 * _sign(y[0][0], y[1][0]) * _sign(y[0][1], y[2][1])

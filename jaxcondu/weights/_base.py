@@ -39,8 +39,8 @@ class ProductWeights(Weights):
         return False
 
     @property
-    def population(self) -> int | None:
-        """How many rows have weight, if that is the same at every point but for ties."""
+    def neighbours(self) -> int | None:
+        """c, if the rows with weight are a point's c nearest and those tied with them."""
         return None
 
     def reach(self, point: Point, x: Covariates, present: Present) -> Float[Array, "*d"]:
@@ -53,6 +53,10 @@ class ProductWeights(Weights):
 
         Rows that are not present hold a copy of one that is, and their weights are ignored.
         """
+
+    def weigh_present(self, point: Point, x: Covariates, present: Present) -> Float[Array, " n"]:
+        """`weigh`, and 0 for the rows that are not present."""
+        return jnp.where(present, self.weigh(point, x, present), 0)
 
     def log_weigh(
         self, points: Float[Array, "slots d"], x: Covariates, present: Present, order: int

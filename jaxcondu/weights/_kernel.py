@@ -64,7 +64,12 @@ class Kernel(ProductWeights):
         if self.name != "gaussian":
             return across_coordinates(jnp.multiply, self._factor, point, x, self.bandwidth)
         rate = _reciprocal(self.bandwidth) * 0.5**0.5
-        return jnp.exp(-across_coordinates(jnp.add, lambda gap, rate: (gap * rate) ** 2, point, x, rate))
+        cost = across_coordinates(jnp.add, lambda gap, rate: (gap * rate) ** 2, point, x, rate)
+        return jnp.exp(jnp.where(present, -cost, -jnp.inf))
+
+    def weigh_present(self, point: Point, x: Covariates, present: Present) -> Float[Array, " n"]:
+        # A mask after the exponential would make XLA:CPU store the weights twice.
+        return (self.weigh if self.name == "gaussian" else super().weigh_present)(point, x, present)
 
     def log_weigh(
         self, points: Float[Array, "slots d"], x: Covariates, present: Present, order: int

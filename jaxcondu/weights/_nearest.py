@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .._checks import whole_number
-from .._numerics import power_of_two, to_bits
+from .._numerics import count, power_of_two, to_bits
 from ._base import ROUNDING_MARGIN, Covariates, Point, Present, ProductWeights, across_coordinates, max_norm
 
 
@@ -37,7 +37,7 @@ class Nearest(ProductWeights):
             raise ValueError(f"`count` is {self.count}, but there are only n = {n} rows. Ask for fewer.")
 
     @property
-    def population(self) -> int:
+    def neighbours(self) -> int:
         return self.count
 
     @property
@@ -52,9 +52,10 @@ class Nearest(ProductWeights):
     def weigh(self, point: Point, x: Covariates, present: Present) -> Float[Array, " n"]:
         distance, _ = self._distance(point, x, present)
         boundary = _threshold(distance, self.count)
-        inside, tied = distance < boundary, present & (distance == boundary)
-        share = (self.count - inside.sum()) / jnp.maximum(tied.sum(), 1)
-        return jnp.where(inside, 1, jnp.where(tied, jnp.minimum(share, 1), 0))
+        places = self.count - count(lambda values: values < boundary, distance)
+        tied = count(lambda values: values == boundary, distance)
+        share = places.astype(x.dtype) / jnp.maximum(tied, 1)
+        return jnp.where(distance < boundary, 1, jnp.where(distance == boundary, share, 0))
 
     def _distance(self, point: Point, x: Covariates, present: Present) -> tuple[Float[Array, " n"], Array | None]:
         """The distances, infinite for absent rows. Euclidean ones come as (distance·unit)², with the unit."""
@@ -69,8 +70,8 @@ class Nearest(ProductWeights):
         return jnp.where(present, squares, jnp.inf), unit
 
 
-def _threshold(distance: Float[Array, " n"], count: int) -> Float[Array, ""]:
-    """A value from the `count`-th smallest distance up to, but not including, the next larger one.
+def _threshold(distance: Float[Array, " n"], rank: int) -> Float[Array, ""]:
+    """A value from the `rank`-th smallest distance up to, but not including, the next larger one.
 
     Non-negative floats are ordered as their bits are, so this bisects on the bits. Each step is one
     vectorised count, and all of them together cost less than `top_k`.
@@ -79,10 +80,11 @@ def _threshold(distance: Float[Array, " n"], count: int) -> Float[Array, ""]:
     def halve(bracket: tuple[Array, Array]) -> tuple[Array, Array]:
         low, high = bracket
         middle = low + (high - low) // 2
-        within = (distance <= jax.lax.bitcast_convert_type(middle, distance.dtype)).sum()
-        low = jnp.where(within < count, middle + 1, jnp.where(within == count, middle, low))
-        return low, jnp.where(within < count, high, middle)
+        within = count(lambda values: values <= jax.lax.bitcast_convert_type(middle, values.dtype), distance)
+        low = jnp.where(within < rank, middle + 1, jnp.where(within == rank, middle, low))
+        return low, jnp.where(within < rank, high, middle)
 
     ends = to_bits(jnp.array([0, jnp.inf], distance.dtype))
-    _, high = jax.lax.while_loop(lambda bracket: bracket[0] < bracket[1], halve, (ends[0], ends[1]))
+    low = jnp.where(count(jnp.isfinite, distance) > rank, ends[0], ends[1])
+    _, high = jax.lax.while_loop(lambda bracket: bracket[0] < bracket[1], halve, (low, ends[1]))
     return jax.lax.bitcast_convert_type(high, distance.dtype)

@@ -23,10 +23,10 @@ def choose_engine(job: Job) -> Engine:
     return Masked(job)
 
 
-def choose_local_engine(job: Job, population: int | None, capacity: int) -> Engine:
+def choose_local_engine(job: Job, neighbours: int | None, capacity: int, packed: bool = False) -> Engine:
     """The fastest engine for a job in which at most `capacity` rows have weight in a slot."""
     if isinstance(job.statistic, SumOfProducts) or job.order == 1:
         engine = choose_engine(job)
         if not engine.needs_order:
             return engine
-    return Local(job, population, capacity)
+    return Local(job, neighbours, capacity, packed)

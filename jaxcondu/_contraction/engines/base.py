@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 from ..._budget import Budget
 from ...statistics import Elementary
 from ...statistics._base import Outcome
+from ..fold import fold
 from ..sorting import argsort
 
 # One query's weights: a vector for each slot, or a single one that every slot shares.
@@ -27,6 +28,10 @@ class Weighed(NamedTuple):
 
     def scale(self, slot: int, weight: Array) -> Array:
         return weight if self.scales is None else weight * self.scales[slot]
+
+    def total(self, slots: tuple[int, ...]) -> Float[Array, ""]:
+        """The denominator."""
+        return fold(self.vectors, [slots], lambda vectors, slot: self.scale(slot, vectors[slot]))[0]
 
     def plain(self) -> Vectors:
         return tuple(self.scale(slot, weight) for slot, weight in enumerate(self.vectors))

@@ -1,24 +1,24 @@
 """The engines that visit tuples one by one, and so take any h."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PyTree
+from jaxtyping import Array, PyTree
 
-from ..._numerics import product
+from ..._budget import even_tile
+from ..._numerics import product, stored
 from ..batching import take
-from ..fold import fold
 from ..sorting import compact
 from .base import Block, Engine, Job, Sums, Vectors, Weighed, slot_indices
 from .tiles import Slot, Tile, sum_over_tiles, tile_sizes
 
-import os
-TUPLES, ROWS, MINROWS, DIV, LT = (int(os.environ.get(a,b)) for a,b in dict(TUPLES=2**19, ROWS=1024, MINROWS=128, DIV=8, LT=2**19).items())
+# The time to evaluate h at a tuple, and to multiply it by one query's weight, in units of one weight's time.
+EVALUATION, _MULTIPLICATION = 0.35, 0.03
 
-# The time to evaluate h at a tuple, and to multiply it by one query's weight, relative to a weight's time.
-EVALUATION, MULTIPLICATION = 0.35, 0.03
+# The values of h that a CPU builds at once.
+_CACHED = 2**19
 
 
 class Masked(Engine):
@@ -27,82 +27,88 @@ class Masked(Engine):
     name = "masked"
 
     def __init__(self, job: Job):
-        n, k, outputs = job.n, job.order, job.outputs
+        n, k = job.n, job.order
+        super().__init__(job, 4 * k * n, 1024 if k > 1 else None)
         # A symmetric h with shared weights needs each set of rows in one order only.
         self.increasing = job.statistic.symmetric and job.shared and k > 1
         self.orderings = math.factorial(k) if self.increasing else 1
-        super().__init__(job, 4 * k * n, 1024 if k > 1 else None)
         queries = max(min(self.queries, job.queries), 1)
         self.operations = self.visits(n)
-        self.effort = self.operations * (MULTIPLICATION + EVALUATION / queries)
+        self.effort = self.operations * (_MULTIPLICATION + EVALUATION / queries)
 
-        tuples = job.budget.capacity(32 * (math.prod(job.row_shape) + outputs), TUPLES // outputs)
-        rows = min(n, tuples, 4096) if k == 1 else min(n, ROWS, math.isqrt(2 * tuples))
-        if self.increasing:
-            rows = min(rows, max(MINROWS, n // DIV))
-        prefixes = min(tuples // rows, job.budget.capacity(32 * queries * outputs))
-        self.sizes = tile_sizes(n, k, min(prefixes, rows) if self.increasing and k == 2 else prefixes, rows, self.increasing)
+        tuples = job.budget.capacity(32 * (math.prod(job.row_shape) + job.outputs), _CACHED // job.outputs)
+        side = min(math.isqrt(tuples), job.budget.capacity(32 * queries * job.outputs))
+        if k == 1:
+            self.sizes: tuple[int, ...] = (even_tile(n, min(tuples, 4096)),)
+        elif self.increasing:
+            # Tiles on the diagonal are half wasted, so there must be several along it.
+            rows = even_tile(n, min(side, max(128, n // 8)))
+            self.sizes = (rows, rows) if k == 2 else tile_sizes(n, k, min(tuples // rows, 6 * side), rows, True)
+        else:
+            self.sizes = tile_sizes(n, k, min(tuples // min(n, side), 6 * side), side, False)
 
     def visits(self, rows: Any) -> Any:
         """The values of h that this many rows give."""
         return rows**self.job.order * (self.job.outputs / self.orderings)
 
     def bind(self, block: Block) -> Callable[[Weighed], Sums]:
+        def summand(tile: Tile) -> Array:
+            h = tile.evaluate(self.job.statistic.h)
+            if self.job.order == 1:
+                return product("r,r...->...", tile.last_weight, h[0])
+            return (product("p,pr...->r...", tile.prefix_weight, h).T * tile.last_weight).sum(-1).T
+
         def sums(weighed: Weighed) -> Sums:
-            weights = weighed.plain()
-            return self._sums(_slots(self.job, block, weights, block.y), block, weights)
+            slots = self._candidates(block, weighed.plain())
+            numerator = sum_over_tiles(summand, slots, self.sizes, self.increasing)
+            return self.orderings * numerator, weighed.total(self.job.slots)
 
         return sums
 
-    def _sums(self, slots: Sequence[Slot], block: Block, weights: Vectors, sparse: bool = False) -> Sums:
-        def summand(tile: Tile) -> Array:
-            completed = product("pr...,r->p...", tile.evaluate(self.job.statistic.h), tile.last_weight)
-            return (completed.T * tile.prefix_weight).sum(-1).T
-
-        spare = _spare(block.y, block.present, len(slots))
-        numerator = sum_over_tiles(summand, slots, spare, self.sizes, self.increasing, sparse)
-        return self.orderings * numerator, fold(weights, [slot_indices(len(weights), len(slots))])[0]
+    def _candidates(self, block: Block, weights: Vectors) -> list[Slot]:
+        return _slots(self.job, block, weights, block.y)
 
 
 class Local(Masked):
     """The masked engine on each query's own rows of non-zero weight: c^k for c such rows.
 
     Args:
-        population: c, if it is the same for every query but for ties.
+        neighbours: c, if it is the same for every query but for ties.
         capacity: the most rows that a slot can hold.
+        packed: whether the rows with weight already come first.
     """
 
-    name = "masked"
-
-    def __init__(self, job: Job, population: int | None, capacity: int):
+    def __init__(self, job: Job, neighbours: int | None, capacity: int, packed: bool):
         super().__init__(job)
-        k, width = job.order, math.prod(job.row_shape) + job.outputs
-        self.capacity = min(capacity, job.n)
-        tuples = job.budget.capacity(32 * k * width, LT // job.outputs)
-        side = max(1, round((tuples / 8) ** (1 / k)))
-        expected = min(population or max(side, self.capacity // 4), self.capacity)
-        if population is None:
-            side = min(side, max(self.capacity // 4, 16))
-        last = min(expected, side if k == 2 else max(side, 32), tuples) if population is None else min(expected, 256, tuples)
-        prefixes = min(side ** (k - 1), max(1, tuples // last)) if population is None else max(1, tuples // 8 // last)
-        self.sizes = tile_sizes(expected, k, prefixes, last, self.increasing or population is None)
-        per_query = math.prod(self.sizes)
-        self.queries = min(job.tile(32 * k * width * per_query), job.budget.capacity(1, max(1, tuples // per_query)))
+        k, floats = job.order, 32 * job.order * (math.prod(job.row_shape) + job.outputs)
+        # Among a few rows, moving those with weight to the front takes longer than the pairs that it saves.
+        few = job.n ** (k - 1) <= 256
+        self.compacts = not (packed or few)
+        self.capacity = min(capacity, job.n) if self.compacts else job.n
+        known = job.n if few and not packed else neighbours
+        expected = min(known or max(self.capacity // 4, 16), self.capacity)
+
+        # No two queries share a tile of h, so each has an eighth of the room.
+        tuples = job.budget.capacity(floats, _CACHED // job.outputs)
+        each = max(1, tuples // 8)
+        rows = min(expected, each, 256 if known else max(round(each ** (1 / k)), 32))
+        prefixes = min(each // rows, expected ** (k - 1))
+        self.sizes = tile_sizes(expected, k, prefixes, rows, self.increasing or not known)
+        tile = math.prod(self.sizes)
+        self.queries = min(job.tile(floats * tile), max(1, tuples // tile))
         self.operations = self.visits(expected)
         self.effort = self.operations * EVALUATION
 
-    def bind(self, block: Block) -> Callable[[Weighed], Sums]:
+    def _candidates(self, block: Block, weights: Vectors) -> list[Slot]:
         def select(weight: Array) -> Slot:
+            if not self.compacts:
+                return Slot(jnp.where(weight != 0, jnp.arange(len(weight)), -1), weight, block.y)
             positions, found = compact(weight != 0, self.capacity)
             index = jnp.arange(self.capacity) if self.job.shared else positions
             return Slot(jnp.where(found, index, -1), jnp.where(found, weight[positions], 0), block.y[positions])
 
-        def sums(weighed: Weighed) -> Sums:
-            weights = weighed.plain()
-            selected = [select(weight) for weight in weights]
-            return self._sums([selected[slot] for slot in self.job.slots], block, weights, sparse=True)
-
-        return sums
+        selected = stored([select(weight) for weight in weights])
+        return [selected[slot] for slot in self.job.slots]
 
 
 class JointlyWeighted:
@@ -134,9 +140,7 @@ class JointlyWeighted:
             h = tile.evaluate(lambda *rows: self.job.statistic.h(*(y for _, y in rows)))
             return product("pr,pr...->p...", weight, h).sum(0), weight.sum()
 
-        data = x, block.y
-        spare = _spare(data, block.present, self.job.order)
-        return sum_over_tiles(summand, _slots(self.job, block, factors, data), spare, self.sizes)
+        return sum_over_tiles(summand, _slots(self.job, block, factors, (x, block.y)), self.sizes)
 
 
 def _slots(job: Job, block: Block, weights: Vectors, data: PyTree) -> list[Slot]:
@@ -144,7 +148,3 @@ def _slots(job: Job, block: Block, weights: Vectors, data: PyTree) -> list[Slot]
     support = block.support or (slice(job.n),) * job.order
     slots = slot_indices(len(weights), job.order)
     return [take(Slot(index, weights[slot], data), rows) for slot, rows in zip(slots, support)]
-
-
-def _spare(data: PyTree[Float[Array, "n ..."]], present: Bool[Array, " n"], order: int) -> tuple[PyTree, ...]:
-    return tuple(take(data, row) for row in compact(present, order)[0])

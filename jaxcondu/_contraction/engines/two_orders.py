@@ -1,9 +1,9 @@
 """The engine for rank correlations, at about n^1.5 a query.
 
 Each of the two rankings is cut into blocks, and a block's first value is its pivot. A row's class is the pivot
-that it equals, or else the open interval between two pivots. Tied rows then never lie in different intervals.
+that it equals, or else the open interval between two pivots, so tied rows never lie in different intervals.
 Pairs within one interval of either ranking are summed by a small matrix product for each block. For every other
-pair the signs depend only on the classes, so a table of each cell's total weight settles them.
+pair the signs depend only on the classes, and a table of each cell's total weight settles them.
 """
 
 import math
@@ -14,43 +14,19 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from ..._numerics import product
+from ..._numerics import product, stored
 from ...statistics import KendallTau
-from ...statistics._concordance import sign
-from ..fold import fold
+from ..batching import queries_last
+from ..fold import fold, padded_length
 from ..sorting import argsort
 from .base import Block, Engine, Job, Sums, Weighed
 
 import os
-MM=float(os.environ.get("MM",1)); TQ=int(os.environ.get("TQ",256))
+MM=float(os.environ.get("MM",1)); TQ=int(os.environ.get("TQ",128))
 
-class _Ranking(NamedTuple):
-    """One column of the responses, sorted and cut into blocks."""
-
-    values: Float[Array, "blocks size"]
-    # Class 2b equals pivot b, and class 2b + 1 lies just above it. No class spans more than two blocks.
-    classes: Int[Array, "blocks size"]
-    # Each class's place in the order. Classes of one repeated pivot share a place.
-    places: Int[Array, " classes"]
-
-    @property
-    def signs(self) -> Float[Array, "classes classes"]:
-        return sign(self.places[:, None], self.places)
-
-
-def _rank(values: Float[Array, "blocks size"]) -> _Ranking:
-    pivots = values[:, 0]
-    following = jnp.append(pivots[1:], jnp.nan)
-    offsets = jnp.where(values == pivots[:, None], 0, jnp.where(values == following[:, None], 2, 1))
-    runs = jnp.cumsum(pivots != jnp.roll(pivots, 1))
-    classes = 2 * jnp.arange(len(values))[:, None] + offsets
-    return _Ranking(values, classes, (2 * runs[:, None] + jnp.arange(2)).ravel())
-
-
-def _signs_within(values: Float[Array, " size"], classes: Int[Array, " size"]) -> Float[Array, "size size"]:
-    """The signs of one block's pairs that share its open interval, and 0 for its other pairs."""
-    inside = classes % 2 == 1
-    return jnp.where(inside[:, None] & inside, sign(values[:, None], values), 0)
+# This engine moves whole rows about, which is quick only when a row's weights for all queries lie together.
+Weights = Float[Array, "n queries"]
+Totals = Float[Array, " queries"]
 
 
 class TwoOrders(Engine):
@@ -60,111 +36,137 @@ class TwoOrders(Engine):
     def __init__(self, job: Job):
         # The blocks' products cost `size` a row, and the table (n / size)³ in all. Few queries share less of
         # the cost of building the blocks' signs.
-        size = MM * math.sqrt(job.n) * (12 / (1 + 24 / max(job.queries, 1))) ** 0.25
+        size = MM * math.sqrt(job.n) * (24 / (1 + 16 / max(job.queries, 1))) ** 0.25
         self.blocks = max(1, round(job.n / size))
-        self.size = math.ceil(job.n / self.blocks) | 1  # rows a power of two apart would collide in the cache
-        super().__init__(job, 12 * (job.n + 4 * self.blocks**2), TQ)
-        self.operations = 4 * job.n * self.size + 16 * self.blocks**3
+        super().__init__(job, 4 * job.order * (job.n + 4 * self.blocks**2), TQ)
+        self.operations = job.order * job.n**2 / self.blocks + 16 * self.blocks**3
         self.effort = 20 * job.n + 0.03 * self.operations
 
     def bind(self, block: Block) -> Callable[[Weighed], Sums]:
-        shape = self.blocks, self.size
+        u, v = (jnp.where(block.present, column, jnp.inf) for column in jax.lax.stop_gradient(block.y).T)
+        rankings = stored((_rank(u, jnp.arange(len(u)), self.blocks), _rank(v, argsort(v), self.blocks)))
+        statistic, slots = self.job.statistic, self.job.slots
 
-        def fit(column: Array, fill: float) -> Array:
-            """Absent rows come last, so only they can be cut."""
-            length = math.prod(shape)
-            return jnp.pad(column, (0, max(length - len(column), 0)), constant_values=fill)[:length]
-
-        u, v = (fit(jnp.where(block.present, column, jnp.inf), jnp.inf) for column in jax.lax.stop_gradient(block.y).T)
-        by_v = argsort(v)
-        by_u = jnp.zeros_like(by_v).at[by_v].set(jnp.arange(len(by_v)))
-        ranks = _Ranks(_rank(u.reshape(shape)), _rank(v[by_v].reshape(shape)), by_v.reshape(shape), by_u.reshape(shape))
-        statistic = self.job.statistic
+        def numerator(rankings: tuple[_Ranking, _Ranking], vectors: tuple[Weights, ...]) -> Array:
+            weights = [vectors[slot] for slot in slots]
+            if not isinstance(statistic, KendallTau):
+                return 3 * _spearman(*rankings, *weights)
+            tau = _kendall(*rankings, *weights)
+            if statistic.variant == "a":
+                return tau
+            return jnp.stack([tau, *(_differing(ranking, vectors, slots) for ranking in rankings)])
 
         def sums(weighed: Weighed) -> Sums:
-            weights = weighed.plain()
-            fitted = [fit(weight, 0).reshape(shape) for weight in weights]
-            slots = [fitted[slot] for slot in self.job.slots]
-            if isinstance(statistic, KendallTau):
-                means = ranks.kendall(*slots)
-                numerator = means[0] if statistic.variant == "a" else jnp.stack(means)
-            else:
-                numerator = 3 * ranks.spearman(*slots)
-            return numerator, fold(weights, [self.job.slots])[0]
+            return queries_last(numerator, rankings, weighed.plain()), weighed.total(slots)
 
         return sums
 
 
-Blocked = Float[Array, "blocks size"]
+class _Ranking(NamedTuple):
+    """One column of the responses. A rank is the position at which a run of equal values starts."""
+
+    ranks: Int[Array, " n"]
+    # Class 2b equals pivot b, and class 2b + 1 lies just above it. No class spans more than two blocks.
+    classes: Int[Array, " n"]
+    # A rank for each class, shared by the classes of a repeated pivot.
+    class_ranks: Int[Array, " classes"]
+    # Each block's rows, and which of them are in its interval.
+    members: Int[Array, "blocks size"]
+    inside: Bool[Array, "blocks size"]
+
+    def class_signs(self) -> Float[Array, "classes classes"]:
+        return _signs(self.class_ranks).astype(float)
+
+    def each_block(self, function: Callable[[Int[Array, " size"], Int[Array, "size size"]], Array]) -> Array:
+        """`function(rows, signs)` for each block, with signs of 0 for the pairs not in its interval."""
+
+        @jax.checkpoint
+        def visit(block: tuple[Array, Array, Array]) -> Array:
+            rows, ranks, inside = block
+            return function(rows, _signs(ranks) * (inside[:, None] * inside))
+
+        return jax.lax.map(visit, (self.members, self.ranks[self.members], self.inside.astype(jnp.int32)))
 
 
-class _Ranks(NamedTuple):
-    """Both rankings. Weights are given in the order of u."""
-
-    u: _Ranking
-    v: _Ranking
-    by_v: Int[Array, "blocks size"]
-    by_u: Int[Array, "blocks size"]
-
-    def kendall(self, a: Blocked, b: Blocked) -> tuple[Array, Array, Array]:
-        """Σ a_i b_j times each of s_u·s_v, |s_u| and |s_v|, where s_u = sign(u_i − u_j)."""
-        u, v = self.u, self.v
-        cells = (u.classes * len(v.places) + v.classes.ravel()[self.by_u]).ravel()
-        first, second = (_totals(w.ravel(), cells, len(u.places) ** 2).reshape(len(u.places), -1) for w in (a, b))
-        across = product("pq,pq->p", product("pr,pq->rq", u.signs, first), product("rs,qs->rq", second, v.signs)).sum()
-        u_apart, v_apart = (
-            product("p,pr,r->", first.sum(axis), abs(ranking.signs), second.sum(axis))
-            for axis, ranking in ((1, u), (0, v))
-        )
-        # Within an interval of v, the pairs that also share one of u are already counted: their places tie.
-        u_concordant, u_differing = _pairs_within(u, v.values.ravel()[self.by_u], a, b)
-        v_concordant, v_differing = _pairs_within(
-            v, u.places[u.classes].ravel()[self.by_v], a.ravel()[self.by_v], b.ravel()[self.by_v]
-        )
-        return across + u_concordant + v_concordant, u_apart + u_differing, v_apart + v_differing
-
-    def spearman(self, a: Blocked, b: Blocked, c: Blocked) -> Float[Array, ""]:
-        """Σ a_i b_j c_l sign(u_i − u_j) sign(v_i − v_l), over j ≠ l.
-
-        The terms with j = l are subtracted from the sum over all j and l. That is safe once b's two heaviest
-        rows are taken apart, for then each such term is outweighed by one that stays.
-        """
-        positions = jnp.arange(b.size).reshape(b.shape)
-        first = jnp.argmax(b)
-        second = jnp.argmax(jnp.where(positions == first, -1, b))
-        light = jnp.where((positions == first) | (positions == second), 0, b)
-        heavy = [(b.ravel()[row], self.u.values.ravel()[row]) for row in (first, second)]
-        along_u = [_signed_sums(self.u, light[None])[0], *(w * sign(self.u.values, value) for w, value in heavy)]
-        others = jnp.stack([c, *(jnp.where(positions == row, 0, c) for row in (first, second))])
-        along_v = _signed_sums(self.v, others.reshape(3, -1)[:, self.by_v]).reshape(3, -1)[:, self.by_u]
-        return (a * (jnp.stack(along_u) * along_v).sum(0)).sum() - self.kendall(a, light * c)[0]
+def _rank(values: Float[Array, " n"], order: Int[Array, " n"], blocks: int) -> _Ranking:
+    n, size = len(values), math.ceil(len(values) / blocks)
+    positions = jnp.arange(math.ceil(n / size) * size, dtype=jnp.int32).reshape(-1, size)
+    members = order[jnp.minimum(positions, n - 1)]
+    ordered = values[members].ravel()
+    ranks = jax.lax.cummax(jnp.where(ordered == jnp.roll(ordered, 1), 0, positions.ravel())).reshape(-1, size)
+    pivots = ranks[:, :1]
+    offsets = jnp.where(ranks == pivots, 0, jnp.where(ranks == jnp.roll(pivots, -1), 2, 1))
+    classes = 2 * jnp.arange(len(ranks))[:, None] + offsets
+    position = jnp.zeros(n, int).at[order].set(jnp.arange(n))
+    class_ranks = (2 * pivots + jnp.arange(2, dtype=jnp.int32)).ravel()
+    return _Ranking(ranks.ravel()[position], classes.ravel()[position], class_ranks, members, (offsets == 1) & (positions < n))
 
 
-def _totals(weight: Float[Array, " n"], groups: Int[Array, " n"], count: int) -> Float[Array, " count"]:
-    # The odd length keeps the queries' tables from colliding in the cache.
-    return jnp.zeros(count | 1, weight.dtype).at[groups].add(weight, mode="promise_in_bounds")[:count]
+def _signs(ranks: Int[Array, " m"]) -> Int[Array, "m m"]:
+    return jnp.clip(ranks[:, None] - ranks, -1, 1)
 
 
-def _pairs_within(ranking: _Ranking, other: Array, a: Blocked, b: Blocked) -> tuple[Array, Array]:
-    """Over pairs in one interval, Σ a_i b_j s·sign(other_i − other_j) and Σ a_i b_j |s|."""
-
-    @jax.checkpoint
-    def block(values: Array, classes: Array, other: Array, a: Array, b: Array) -> tuple[Array, Array]:
-        signs = _signs_within(values, classes)
-        concordant, differing = ((a * product("ij,j->i", h, b)).sum() for h in (signs * sign(other[:, None], other), abs(signs)))
-        return concordant, differing
-
-    concordant, differing = jax.lax.map(lambda rows: block(*rows), (ranking.values, ranking.classes, other, a, b))
-    return concordant.sum(), differing.sum()
+def _totals(weights: Weights, groups: Int[Array, " n"], count: int) -> Float[Array, "count queries"]:
+    return jax.ops.segment_sum(weights, groups, count, mode="promise_in_bounds")
 
 
-def _signed_sums(ranking: _Ranking, weights: Float[Array, "vectors blocks size"]) -> Float[Array, "vectors blocks size"]:
+def _kendall(u: _Ranking, v: _Ranking, a: Weights, b: Weights) -> Totals:
+    """Σ a_i b_j sign(u_i − u_j) sign(v_i − v_j)."""
+
+    def signed_table(weights: Weights, first: _Ranking, second: _Ranking) -> Array:
+        side = len(first.class_ranks)
+        table = _totals(weights, first.classes * side + second.classes, side**2)
+        return product("pr,rq->pq", first.class_signs(), table.reshape(side, -1)).reshape(side, side, -1)
+
+    def within(ranking: _Ranking, other: Int[Array, " n"]) -> Totals:
+        def block(rows: Array, signs: Array) -> Totals:
+            h = (signs * _signs(stored(other[rows]))).astype(float)
+            return (a[rows] * product("ij,jq->iq", h, b[rows])).sum(0)
+
+        return ranking.each_block(block).sum(0)
+
+    # Summing a over u's classes reverses the sign of each difference.
+    across = -(signed_table(a, u, v) * signed_table(b, v, u).swapaxes(0, 1)).sum((0, 1))
+    # A pair in one interval of both rankings is counted under u. Under v its classes tie, and it adds 0.
+    return across + within(u, v.ranks) + within(v, u.class_ranks[u.classes])
+
+
+def _differing(ranking: _Ranking, vectors: tuple[Weights, ...], slots: tuple[int, ...]) -> Totals:
+    """Σ a_i b_j over the pairs that are not tied: the fold over each run's total."""
+    n, classes = len(ranking.ranks), len(ranking.class_ranks)
+
+    def runs(weights: Weights) -> Array:
+        # A run that holds a pivot can be very long. It is summed class by class, to limit rounding errors.
+        groups = jnp.where(ranking.classes % 2 == 0, n + ranking.classes // 2, ranking.ranks)
+        totals = _totals(weights, groups, padded_length(n + classes // 2))
+        by_class = totals[n : n + classes // 2]
+        return totals.at[n : n + classes // 2].set(0).at[ranking.class_ranks[::2] // 2].add(by_class)
+
+    return jax.vmap(lambda totals: fold(totals, [slots])[0], 1)([runs(weights) for weights in vectors])
+
+
+def _signed_sums(ranking: _Ranking, weights: Weights) -> Weights:
     """Σ_j w_j sign(value_i − value_j) at each row i."""
+    within = ranking.each_block(lambda rows, signs: product("ij,jq->iq", signs.astype(float), weights[rows]))
+    totals = _totals(weights, ranking.classes, len(ranking.class_ranks))
+    across = product("pr,rq->pq", ranking.class_signs(), totals)[ranking.classes]
+    return across.at[ranking.members].add(within, mode="promise_in_bounds")
 
-    @jax.checkpoint
-    def block(values: Array, classes: Array, weights: Array) -> Array:
-        return product("ij,vj->vi", _signs_within(values, classes), weights)
 
-    within = jax.lax.map(lambda rows: block(*rows), (ranking.values, ranking.classes, weights.swapaxes(0, 1)))
-    totals = jax.vmap(lambda w: _totals(w.ravel(), ranking.classes.ravel(), len(ranking.places)))(weights)
-    return within.swapaxes(0, 1) + product("pr,vr->vp", ranking.signs, totals)[:, ranking.classes]
+def _spearman(u: _Ranking, v: _Ranking, a: Weights, b: Weights, c: Weights) -> Totals:
+    """Σ a_i b_j c_l sign(u_i − u_j) sign(v_i − v_l), over j ≠ l.
+
+    The terms with j = l are subtracted from the sum over all j and l. That is safe once b's two heaviest rows
+    are taken apart, for then each such term is outweighed by one that stays.
+    """
+    rows = jnp.arange(len(b))[:, None]
+    total, taken = jnp.zeros(b.shape[1]), jnp.zeros(b.shape, bool)
+    for _ in range(2):
+        remaining = jax.lax.stop_gradient(jnp.where(taken, -1, b))
+        heaviest = jnp.where(remaining == remaining.max(0), rows, len(b) - 1).min(0)
+        here = rows == heaviest
+        signs = jnp.clip(u.ranks[:, None] - u.ranks[heaviest], -1, 1)
+        total += b.sum(0, where=here) * (a * signs * _signed_sums(v, jnp.where(here, 0, c))).sum(0)
+        taken |= here
+    light = jnp.where(taken, 0, b)
+    return total + (a * _signed_sums(u, light) * _signed_sums(v, c)).sum(0) - _kendall(u, v, a, light * c)
