@@ -2,11 +2,10 @@
 
 from collections.abc import Callable
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PyTree
+from jaxtyping import Array, Bool, Float, Int
 
 
 def product(subscripts: str, *operands: Array) -> Array:
@@ -47,35 +46,3 @@ def log_range(array: Array) -> float:
 def to_bits(value: Float[Array, "*shape"]) -> Int[Array, "*shape"]:
     """A float's bits as a signed integer. For values of at least 0 they are in the same order."""
     return jax.lax.bitcast_convert_type(value, f"int{jnp.finfo(value.dtype).bits}")
-
-
-def count(condition: Callable[[Array], Bool[Array, " n"]], values: Array) -> Int[Array, ""]:
-    """How many values meet the condition. XLA:CPU stores a mask before it sums it, so it is shortened first."""
-    whole = len(values) // 8 * 8
-    shortened = sum(condition(part).astype(jnp.int32) for part in jnp.split(values[:whole], 8))
-    return jnp.sum(shortened) + condition(values[whole:]).sum(dtype=jnp.int32)
-
-
-def stored(tree: PyTree) -> PyTree:
-    """The identity, written so that the arrays are computed once and kept.
-
-    XLA:CPU otherwise fuses the code that makes a short array into every long loop that reads it. It drops
-    barriers before it fuses, but it cannot see through a branch.
-    """
-    always = jax.lax.optimization_barrier(jnp.array(True))
-    return jax.lax.cond(always, lambda: tree, lambda: jax.tree.map(jnp.zeros_like, tree))
-
-
-def differentiate_as(value: Callable[[], PyTree], surrogate: Callable[[], PyTree]) -> PyTree:
-    """`value()`, but under differentiation `surrogate()`, a slower way to the same result."""
-    return _either(eqx.filter_closure_convert(value), eqx.filter_closure_convert(surrogate))
-
-
-@eqx.filter_custom_jvp
-def _either(value: Callable[[], PyTree], surrogate: Callable[[], PyTree]) -> PyTree:
-    return value()
-
-
-@_either.def_jvp
-def _(primals: tuple, tangents: tuple) -> tuple[PyTree, PyTree]:
-    return eqx.filter_jvp(lambda surrogate: surrogate(), primals[1:], tangents[1:])

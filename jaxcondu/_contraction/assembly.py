@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
-from .._numerics import stored
+from .._compiler import stored
 from ..statistics import Elementary, Statistic
 from ..statistics._base import Outcome
 from ..weights import ProductWeights

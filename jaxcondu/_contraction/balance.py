@@ -16,6 +16,7 @@ import jax.numpy as jnp
 from jax.lax import stop_gradient
 from jaxtyping import Array, Bool, Float
 
+from .._compiler import shortened, stored, together
 from .._numerics import log_precision, log_range, power_of_two
 from .engines.base import slot_indices
 from .fold import fold, heaviest
@@ -70,10 +71,14 @@ def balance(coarse: LogWeights, fine: LogWeights, order: int) -> Float[Array, "s
 
 def has_spread(weights: Weights, y: Float[Array, "n columns"]) -> Bool[Array, ""]:
     """Whether every column varies among the rows of appreciable weight."""
-    least = math.exp(-log_precision(y))
-    heavy = functools.reduce(jnp.logical_or, (weight > least * weight.sum() for weight in weights))
-    tops = [jnp.where(heavy, column, -jnp.inf).max() for column in (*y.T, *-y.T)]
-    return (jnp.stack(tops).reshape(2, -1).sum(0) > 0).all()
+    floors = [math.exp(-log_precision(y)) * weight.sum() for weight in weights]
+
+    def extremes(rows: tuple[Weights, list[Array]]) -> list[Array]:
+        heavy = functools.reduce(jnp.logical_or, map(jnp.greater, rows[0], floors))
+        return [jnp.where(heavy, sign * column, -jnp.inf) for column in rows[1] for sign in (1, -1)]
+
+    tops = together(shortened(jnp.maximum, extremes, stop_gradient((weights, stored(list(y.T))))))
+    return (jnp.stack([top.max() for top in tops]).reshape(-1, 2).sum(1) > 0).all()
 
 
 def lower_ties(coarse: LogWeights, fine: LogWeights, y: Float[Array, "n columns"]) -> LogWeights:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, PyTree
 
 from .._budget import even_tile
-from .._numerics import differentiate_as
+from .._compiler import differentiate_as, stored
 from .sorting import argsort_bits
 
 
@@ -78,7 +78,7 @@ def queries_last(function: Callable[[PyTree, PyTree], Array], shared: PyTree, ow
         if any(jax.tree.leaves(batched[0])) or not all(jax.tree.leaves(batched[1])):
             axes = jax.tree.map(lambda flag: 0 if flag else None, tuple(batched))
             return jax.vmap(single, axes)(shared, own), True
-        result = function(shared, jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1), own))
+        result = function(shared, stored(jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1), own)))
         return jnp.moveaxis(result, -1, 0), True
 
     custom = jax.custom_batching.custom_vmap(single)

@@ -19,7 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
-from .._numerics import differentiate_as
+from .._compiler import differentiate_as, together
 
 # The names of the columns to multiply.
 Term = tuple[Hashable, ...]
@@ -133,27 +133,10 @@ def _fold_unrolled(inputs: Inputs, columns: Callable[[Inputs], list[Array]], par
         return {(number,): column for number, column in enumerate(columns(rows))}
 
     length = len(jax.tree.leaves(inputs)[0])
-    state = _together(functools.reduce(merge, map(single, deal(inputs, min(_RADIX, length)))))
+    state = together(functools.reduce(merge, map(single, deal(inputs, min(_RADIX, length)))))
     while (length := len(state[0,])) > 1:
-        state = _together(functools.reduce(merge, deal(state, min(_RADIX, length))))
+        state = together(functools.reduce(merge, deal(state, min(_RADIX, length))))
     return {part: state[part][0] for part in parts}
-
-
-@jax.custom_jvp
-def _together(sums: _Sums) -> _Sums:
-    """The identity, written so that all the arrays are computed in one loop.
-
-    Otherwise XLA:CPU gives each its own pass over the rows. Only a reduction can have several results, so
-    this takes the maximum of two copies of each.
-    """
-    if len(sums) == 1:
-        return sums
-    copies = tuple(jnp.broadcast_to(array, (2, *array.shape)) for array in sums.values())
-    lowest = tuple(np.array(-np.inf, array.dtype) for array in copies)
-    return dict(zip(sums, jax.lax.reduce(copies, lowest, lambda a, b: tuple(map(jnp.maximum, a, b)), (0,))))
-
-
-_together.defjvp(lambda primals, tangents: (_together(*primals), tangents[0]))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from .._checks import Requirements, is_finite
-from .._numerics import stored
+from .._compiler import stored
 from ..statistics import Elementary
 from .fold import padded_length
 

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 from jax.lax import stop_gradient
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from .._numerics import count, stored, to_bits
+from .._compiler import count, stored
+from .._numerics import to_bits
 from ..weights import ProductWeights
 from .batching import take
 from .sample import Rows

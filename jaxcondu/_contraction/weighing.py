@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PyTree
 
-from .._numerics import differentiate_as, log, power_of_two
+from .._compiler import differentiate_as
+from .._numerics import log, power_of_two
 from ..statistics import Elementary
 from ..weights import ProductWeights
 from .balance import assess, balance, has_spread, lower_ties

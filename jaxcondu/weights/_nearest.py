@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .._checks import whole_number
-from .._numerics import count, power_of_two, to_bits
+from .._compiler import count
+from .._numerics import power_of_two, to_bits
 from ._base import ROUNDING_MARGIN, Covariates, Point, Present, ProductWeights, across_coordinates, max_norm
 
 

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
 from ..._budget import even_tile
-from ..._numerics import product, stored
+from ..._compiler import stored
+from ..._numerics import product
 from ..batching import take
 from ..sorting import compact
 from .base import Block, Engine, Job, Sums, Vectors, Weighed, slot_indices

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from ..._budget import even_tile
-from ..._numerics import differentiate_as
+from ..._compiler import differentiate_as
 from ..batching import take, unless_idle
 
 

@@ -12,14 +12,17 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
-from ..._numerics import product, stored
+from ..._budget import even_tile
+from ..._compiler import stored
+from ..._numerics import product, to_bits
 from ...statistics import KendallTau
 from ..batching import queries_last
-from ..fold import fold, padded_length
+from ..fold import padded_length
 from ..sorting import argsort
 from .base import Block, Engine, Job, Sums, Weighed
+from .untied import untied_pairs
 
 import os
 MM=float(os.environ.get("MM",1)); TQ=int(os.environ.get("TQ",128))
@@ -37,14 +40,15 @@ class TwoOrders(Engine):
         # The blocks' products cost `size` a row, and the table (n / size)³ in all. Few queries share less of
         # the cost of building the blocks' signs.
         size = MM * math.sqrt(job.n) * (24 / (1 + 16 / max(job.queries, 1))) ** 0.25
-        self.blocks = max(1, round(job.n / size))
-        super().__init__(job, 4 * job.order * (job.n + 4 * self.blocks**2), TQ)
-        self.operations = job.order * job.n**2 / self.blocks + 16 * self.blocks**3
+        self.size = even_tile(padded_length(job.n), max(2, round(size)))
+        blocks = math.ceil(job.n / self.size)
+        super().__init__(job, 4 * job.order * (job.n + 4 * blocks**2), TQ)
+        self.operations = job.order * job.n * self.size + 16 * blocks**3
         self.effort = 20 * job.n + 0.03 * self.operations
 
     def bind(self, block: Block) -> Callable[[Weighed], Sums]:
         u, v = (jnp.where(block.present, column, jnp.inf) for column in jax.lax.stop_gradient(block.y).T)
-        rankings = stored((_rank(u, jnp.arange(len(u)), self.blocks), _rank(v, argsort(v), self.blocks)))
+        rankings = stored((_rank(u, jnp.arange(len(u)), self.size), _rank(v, argsort(v), self.size)))
         statistic, slots = self.job.statistic, self.job.slots
 
         def numerator(rankings: tuple[_Ranking, _Ranking], vectors: tuple[Weights, ...]) -> Array:
@@ -54,7 +58,7 @@ class TwoOrders(Engine):
             tau = _kendall(*rankings, *weights)
             if statistic.variant == "a":
                 return tau
-            return jnp.stack([tau, *(_differing(ranking, vectors, slots) for ranking in rankings)])
+            return jnp.stack([tau, *(untied_pairs(vectors, r.order, r.ranks) for r in rankings)])
 
         def sums(weighed: Weighed) -> Sums:
             return queries_last(numerator, rankings, weighed.plain()), weighed.total(slots)
@@ -65,31 +69,37 @@ class TwoOrders(Engine):
 class _Ranking(NamedTuple):
     """One column of the responses. A rank is the position at which a run of equal values starts."""
 
+    order: Int[Array, " n"]
     ranks: Int[Array, " n"]
     # Class 2b equals pivot b, and class 2b + 1 lies just above it. No class spans more than two blocks.
     classes: Int[Array, " n"]
     # A rank for each class, shared by the classes of a repeated pivot.
     class_ranks: Int[Array, " classes"]
-    # Each block's rows, and which of them are in its interval.
+    # Each block's rows, padded by repeating the last, and their ranks as floats: NaN outside its interval.
     members: Int[Array, "blocks size"]
-    inside: Bool[Array, "blocks size"]
+    levels: Float[Array, "blocks size"]
 
     def class_signs(self) -> Float[Array, "classes classes"]:
-        return _signs(self.class_ranks).astype(float)
+        return jnp.sign(self.class_ranks[:, None] - self.class_ranks).astype(float)
 
-    def each_block(self, function: Callable[[Int[Array, " size"], Int[Array, "size size"]], Array]) -> Array:
-        """`function(rows, signs)` for each block, with signs of 0 for the pairs not in its interval."""
+    def each_block(self, function: Callable[[Array, Array], Array], other: Int[Array, " n"] | None = None) -> Array:
+        """`function(rows, signs)` for each block, with signs of 0 for the pairs not in its interval.
+
+        The signs are multiplied by those of the differences in `other`, if it is given.
+        """
 
         @jax.checkpoint
-        def visit(block: tuple[Array, Array, Array]) -> Array:
-            rows, ranks, inside = block
-            return function(rows, _signs(ranks) * (inside[:, None] * inside))
+        def visit(block: tuple[Array, list[Array]]) -> Array:
+            rows, columns = block
+            gaps = math.prod(column[:, None] - column for column in columns)
+            return function(rows, jnp.where(gaps > 0, 1.0, jnp.where(gaps < 0, -1.0, 0.0)))
 
-        return jax.lax.map(visit, (self.members, self.ranks[self.members], self.inside.astype(jnp.int32)))
+        columns = [self.levels] if other is None else [self.levels, _as_floats(other[self.members])]
+        return jax.lax.map(visit, (self.members, columns))
 
 
-def _rank(values: Float[Array, " n"], order: Int[Array, " n"], blocks: int) -> _Ranking:
-    n, size = len(values), math.ceil(len(values) / blocks)
+def _rank(values: Float[Array, " n"], order: Int[Array, " n"], size: int) -> _Ranking:
+    n = len(values)
     positions = jnp.arange(math.ceil(n / size) * size, dtype=jnp.int32).reshape(-1, size)
     members = order[jnp.minimum(positions, n - 1)]
     ordered = values[members].ravel()
@@ -97,59 +107,49 @@ def _rank(values: Float[Array, " n"], order: Int[Array, " n"], blocks: int) -> _
     pivots = ranks[:, :1]
     offsets = jnp.where(ranks == pivots, 0, jnp.where(ranks == jnp.roll(pivots, -1), 2, 1))
     classes = 2 * jnp.arange(len(ranks))[:, None] + offsets
-    position = jnp.zeros(n, int).at[order].set(jnp.arange(n))
     class_ranks = (2 * pivots + jnp.arange(2, dtype=jnp.int32)).ravel()
-    return _Ranking(ranks.ravel()[position], classes.ravel()[position], class_ranks, members, (offsets == 1) & (positions < n))
+    levels = jnp.where((offsets == 1) & (positions < n), _as_floats(ranks), jnp.nan)
+    position = jnp.zeros(n, int).at[order].set(jnp.arange(n))
+    return _Ranking(order, ranks.ravel()[position], classes.ravel()[position], class_ranks, members, levels)
 
 
-def _signs(ranks: Int[Array, " m"]) -> Int[Array, "m m"]:
-    return jnp.clip(ranks[:, None] - ranks, -1, 1)
+def _as_floats(ranks: Int[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """Consecutive floats from 1, which unlike a conversion keep ranks past 2^24 apart."""
+    return jax.lax.bitcast_convert_type(ranks + to_bits(jnp.float32(1)), jnp.float32)
 
 
-def _totals(weights: Weights, groups: Int[Array, " n"], count: int) -> Float[Array, "count queries"]:
-    return jax.ops.segment_sum(weights, groups, count, mode="promise_in_bounds")
+def _signed_totals(ranking: _Ranking, weights: Weights, groups: Int[Array, " n"], count: int) -> Array:
+    """Σ_j w_j sign(class − class_j), for each class and for the rows j of each of `count` groups."""
+    classes = len(ranking.class_ranks)
+    table = jax.ops.segment_sum(weights, ranking.classes * count + groups, classes * count, mode="promise_in_bounds")
+    return product("pr,rq->pq", ranking.class_signs(), table.reshape(classes, -1)).reshape(classes, count, -1)
 
 
 def _kendall(u: _Ranking, v: _Ranking, a: Weights, b: Weights) -> Totals:
     """Σ a_i b_j sign(u_i − u_j) sign(v_i − v_j)."""
+    classes = len(v.class_ranks)
+    table = _signed_totals(u, b, v.classes, classes).swapaxes(0, 1).reshape(classes, -1)
+    table = product("pr,rq->pq", v.class_signs(), table).reshape(classes**2, -1)
+    cells = v.classes * classes + u.classes
 
-    def signed_table(weights: Weights, first: _Ranking, second: _Ranking) -> Array:
-        side = len(first.class_ranks)
-        table = _totals(weights, first.classes * side + second.classes, side**2)
-        return product("pr,rq->pq", first.class_signs(), table.reshape(side, -1)).reshape(side, side, -1)
+    def under_u(rows: Array, signs: Array) -> Totals:
+        """This block's rows paired within its interval, and with every row in another class of both rankings."""
+        padding = jnp.pad(rows[1:] == rows[:-1], (1, 0))
+        across = jnp.where(padding[:, None], 0, table[cells[rows]])
+        return (a[rows] * (product("ij,jq->iq", signs, b[rows]) + across)).sum(0)
 
-    def within(ranking: _Ranking, other: Int[Array, " n"]) -> Totals:
-        def block(rows: Array, signs: Array) -> Totals:
-            h = (signs * _signs(stored(other[rows]))).astype(float)
-            return (a[rows] * product("ij,jq->iq", h, b[rows])).sum(0)
+    def under_v(rows: Array, signs: Array) -> Totals:
+        return (a[rows] * product("ij,jq->iq", signs, b[rows])).sum(0)
 
-        return ranking.each_block(block).sum(0)
 
-    # Summing a over u's classes reverses the sign of each difference.
-    across = -(signed_table(a, u, v) * signed_table(b, v, u).swapaxes(0, 1)).sum((0, 1))
     # A pair in one interval of both rankings is counted under u. Under v its classes tie, and it adds 0.
-    return across + within(u, v.ranks) + within(v, u.class_ranks[u.classes])
-
-
-def _differing(ranking: _Ranking, vectors: tuple[Weights, ...], slots: tuple[int, ...]) -> Totals:
-    """Σ a_i b_j over the pairs that are not tied: the fold over each run's total."""
-    n, classes = len(ranking.ranks), len(ranking.class_ranks)
-
-    def runs(weights: Weights) -> Array:
-        # A run that holds a pivot can be very long. It is summed class by class, to limit rounding errors.
-        groups = jnp.where(ranking.classes % 2 == 0, n + ranking.classes // 2, ranking.ranks)
-        totals = _totals(weights, groups, padded_length(n + classes // 2))
-        by_class = totals[n : n + classes // 2]
-        return totals.at[n : n + classes // 2].set(0).at[ranking.class_ranks[::2] // 2].add(by_class)
-
-    return jax.vmap(lambda totals: fold(totals, [slots])[0], 1)([runs(weights) for weights in vectors])
+    return u.each_block(under_u, v.ranks).sum(0) + v.each_block(under_v, u.class_ranks[u.classes]).sum(0)
 
 
 def _signed_sums(ranking: _Ranking, weights: Weights) -> Weights:
     """Σ_j w_j sign(value_i − value_j) at each row i."""
-    within = ranking.each_block(lambda rows, signs: product("ij,jq->iq", signs.astype(float), weights[rows]))
-    totals = _totals(weights, ranking.classes, len(ranking.class_ranks))
-    across = product("pr,rq->pq", ranking.class_signs(), totals)[ranking.classes]
+    within = ranking.each_block(lambda rows, signs: product("ij,jq->iq", signs, weights[rows]))
+    across = _signed_totals(ranking, weights, jnp.zeros_like(ranking.classes), 1)[ranking.classes, 0]
     return across.at[ranking.members].add(within, mode="promise_in_bounds")
 
 

@@ -1,0 +1,78 @@
+"""The weight of the pairs that are not tied, without subtracting the ties from the total."""
+
+import functools
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from ..._compiler import together
+
+_RADIX, _PIECE = 8, 1024
+
+
+class _Sums(NamedTuple):
+    """For a stretch of sorted rows: a's weight in and before its last run of ties, b's in and after its first."""
+
+    last: Array
+    before_last: Array
+    first: Array
+    after_first: Array
+    # Σ a_i b_j over its rows with value_i < value_j.
+    pairs: Array
+
+
+# The sums, and the ranks at the stretch's two ends.
+_Stretch = tuple[_Sums, Array, Array]
+
+
+def untied_pairs(
+    vectors: tuple[Float[Array, "n queries"], ...], order: Int[Array, " n"], ranks: Int[Array, " n"]
+) -> Float[Array, " queries"]:
+    """Σ a_i b_j over rank_i ≠ rank_j, for `vectors` (a, b), or (a,) if they are the same."""
+    a, b = vectors[0], vectors[-1]
+    return 2 * _rising(a, a, order, ranks) if len(vectors) == 1 else _rising(a, b, order, ranks) + _rising(b, a, order, ranks)
+
+
+def _rising(a: Array, b: Array, order: Int[Array, " n"], ranks: Int[Array, " n"]) -> Float[Array, " queries"]:
+    @jax.checkpoint
+    def stretch(positions: Array) -> _Stretch:
+        rows = order[jnp.minimum(positions, len(order) - 1)]
+        early, late = (jnp.where(positions[:, None] < len(order), weights[rows], 0) for weights in (a, b))
+        zero = jnp.zeros_like(early)
+        return _shorten((_Sums(early, zero, late, zero, zero), ranks[rows, None], ranks[rows, None]))
+
+    # The first level is taken a piece at a time, as it alone is large.
+    size = min(_PIECE, _RADIX * math.ceil(len(order) / _RADIX))
+    pieces = jax.lax.map(stretch, jnp.arange(size * math.ceil(len(order) / size)).reshape(-1, size))
+    stretches = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), pieces)
+    while len(stretches[1]) > 1:
+        stretches = _shorten(stretches)
+    return stretches[0].pairs[0]
+
+
+def _shorten(stretches: _Stretch) -> _Stretch:
+    """Join consecutive stretches, `_RADIX` at a time."""
+    padded = jax.tree.map(lambda leaf: jnp.pad(leaf, ((0, -len(leaf) % _RADIX), (0, 0))), stretches)
+    groups = (jax.tree.map(lambda leaf, at=at: leaf[at::_RADIX], padded) for at in range(_RADIX))
+    sums, low, high = functools.reduce(_join, groups)
+    return together(sums), low, high
+
+
+def _join(early: _Stretch, late: _Stretch) -> _Stretch:
+    (left, low, left_high), (right, right_low, high) = early, late
+    tied = left_high == right_low
+    # A run at one end reaches across the join if the stretch between is all one run.
+    extends_first, extends_last = tied & (low == left_high), tied & (right_low == high)
+    across = left.before_last * (right.first + right.after_first)
+    across += left.last * (right.after_first + jnp.where(tied, 0, right.first))
+    sums = _Sums(
+        last=right.last + jnp.where(extends_last, left.last, 0),
+        before_last=right.before_last + left.before_last + jnp.where(extends_last, 0, left.last),
+        first=left.first + jnp.where(extends_first, right.first, 0),
+        after_first=left.after_first + right.after_first + jnp.where(extends_first, 0, right.first),
+        pairs=left.pairs + right.pairs + across,
+    )
+    return sums, low, high
