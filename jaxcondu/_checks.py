@@ -58,7 +58,9 @@ def require_instance(value: Any, kind: type, name: str, example: str) -> None:
 def require_key(key: Any) -> None:
     typed = isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
     if not (key.ndim == 0 if typed else eqx.is_array(key) and key.ndim == 1 and key.dtype == np.uint32):
-        raise ValueError(f"`key` must be one key, such as `jax.random.key(0)`, not {key!r}. Use `vmap` for several.")
+        raise ValueError(
+            f"`key` must be one key, such as `jax.random.key(0)`, not {key!r}. Use `vmap` for several."
+        )
 
 
 class Checked(eqx.Module):

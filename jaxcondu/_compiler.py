@@ -22,7 +22,9 @@ def stored(tree: PyTree) -> PyTree:
 @jax.custom_jvp
 def _stored(array: Array) -> Array:
     never = jax.lax.optimization_barrier(jnp.array(False))
-    return jax.lax.while_loop(lambda state: state[0], lambda state: (~state[0], jnp.zeros_like(state[1])), (never, array))[1]
+    return jax.lax.while_loop(
+        lambda state: state[0], lambda state: (~state[0], jnp.zeros_like(state[1])), (never, array)
+    )[1]
 
 
 _stored.defjvp(lambda primals, tangents: (_stored(*primals), tangents[0]))
@@ -40,20 +42,27 @@ def together(tree: PyTree[Float[Array, "*shape"]]) -> PyTree[Float[Array, "*shap
         return tree
     copies = [jnp.broadcast_to(array, (2, *array.shape)) for array in arrays]
     lowest = [np.array(-np.inf, array.dtype) for array in arrays]
-    return structure.unflatten(jax.lax.reduce(copies, lowest, lambda a, b: list(map(jnp.maximum, a, b)), (0,)))
+    return structure.unflatten(
+        jax.lax.reduce(copies, lowest, lambda a, b: list(map(jnp.maximum, a, b)), (0,))
+    )
 
 
 together.defjvp(lambda primals, tangents: (together(*primals), tangents[0]))
 
 
-def shortened(combine: Callable[[Array, Array], Array], function: Callable[[PyTree], PyTree], rows: PyTree) -> PyTree:
+def shortened(
+    combine: Callable[[Array, Array], Array], function: Callable[[PyTree], PyTree], rows: PyTree
+) -> PyTree:
     """`function(rows)`, an elementwise one, with its results combined in eights.
 
     XLA:CPU stores the operand of a reduction in full. After this step there is an eighth as much of it.
     """
     n = len(jax.tree.leaves(rows)[0])
     whole = n // 8
-    eighths = [function(jax.tree.map(lambda leaf, at=at: leaf[at * whole : (at + 1) * whole], rows)) for at in range(8)]
+    eighths = [
+        function(jax.tree.map(lambda leaf, at=at: leaf[at * whole : (at + 1) * whole], rows))
+        for at in range(8)
+    ]
     combined = jax.tree.map(lambda *parts: functools.reduce(combine, parts), *eighths)
     rest = function(jax.tree.map(lambda leaf: leaf[8 * whole :], rows))
     return jax.tree.map(lambda *parts: jnp.concatenate(parts), combined, rest)

@@ -100,7 +100,9 @@ def risk(
     require_instance(budget, Budget, "budget", "jaxcondu.Budget(memory=2e9)")
     if measure not in tuple(_MEASURES) and (measure is not None or statistic.order > 1):
         choices = ", ".join(f"'{name}' ({meaning})" for name, meaning in _MEASURES.items())
-        raise ValueError(f"`measure` is {measure!r}. For a statistic of order {statistic.order}, name one of {choices}.")
+        raise ValueError(
+            f"`measure` is {measure!r}. For a statistic of order {statistic.order}, name one of {choices}."
+        )
     design = _Design(
         whole_number(n, "n", least=statistic.order),
         whole_number(replicates, "replicates"),
@@ -109,7 +111,9 @@ def risk(
         None if nodes is None else whole_number(nodes, "nodes"),
         None if batch_size is None else whole_number(batch_size, "batch_size"),
     )
-    return _risk(key, model, statistic, weights, as_parameter(r, "r"), as_parameter(fill, "fill"), design, budget)
+    return _risk(
+        key, model, statistic, weights, as_parameter(r, "r"), as_parameter(fill, "fill"), design, budget
+    )
 
 
 @compiled
@@ -123,16 +127,21 @@ def _risk(
     design: _Design,
     budget: Budget,
 ) -> tuple[Risk, Requirements]:
-    n, count = design.n, design.points
+    n, k, count = design.n, statistic.order, design.points
     # Simulating is light work, which even a CPU does best for many replicates at once.
-    simulated = min(design.replicates, design.batch_size or budget.capacity(256 * (n + count), 2**17 // (n + count)))
-    estimated = min(simulated, design.batch_size or budget.capacity(64 * statistic.order * n * count, 2**19 // (n * count)))
+    simulated = min(
+        design.replicates, design.batch_size or budget.capacity(256 * (n + count), 2**17 // (n + count))
+    )
+    estimated = min(simulated, design.batch_size or budget.capacity(64 * k * n * count, 2**19 // (n * count)))
     share = budget.split(estimated)
 
     def simulate(index: Array) -> tuple[Array, Array, tuple[Array, ...]]:
-        # The third key is kept for weights that draw random numbers of their own.
-        for_sample, for_points, _ = jax.random.split(jax.random.fold_in(key, index), 3)
-        return *model.draw(for_sample, n), _test_points(for_points, model, statistic.order, design)
+        # Models are stationary from their first value, so short paths are draws from μ.
+        paths, length = {"joint": (1, k), "product": (k, 1), "diagonal": (1, 1)}[design.measure]
+        # The second key is kept for weights that draw random numbers of their own.
+        keys = jax.random.split(jax.random.fold_in(key, index), 2 + count * paths)
+        points = jax.vmap(lambda key: model.draw(key, length)[0])(keys[2:])
+        return *model.draw(keys[0], n), tuple(points.reshape(count, paths * length, -1).swapaxes(0, 1))
 
     def score(replicate: tuple[Array, Array, tuple[Array, ...]]) -> tuple[Array, Array, Requirements]:
         x, y, points = replicate
@@ -151,13 +160,6 @@ def _risk(
     standard_error = spread / jnp.sqrt(design.replicates * (design.replicates - 1.0))
     requirements["`r` must be finite and at least 1."] = is_finite(r) & (r >= 1)
     return Risk(losses.mean(), standard_error, losses, undefined.mean()), requirements
-
-
-def _test_points(key: PRNGKeyArray, model: Model, order: int, design: _Design) -> tuple[Float[Array, "points d"], ...]:
-    """Draws from μ. Models are stationary from their first value, so short paths will do."""
-    paths, length = {"joint": (1, order), "product": (order, 1), "diagonal": (1, 1)}[design.measure]
-    x = jax.vmap(lambda key: model.draw(key, length)[0])(jax.random.split(key, design.points * paths))
-    return tuple(x.reshape(design.points, paths * length, -1).swapaxes(0, 1))
 
 
 def _power_of_norm(vectors: Float[Array, "... size"], r: Array | int) -> Float[Array, "..."]:

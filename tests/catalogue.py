@@ -48,7 +48,9 @@ WEIGHTS = {
     "hilbert": w.Hilbert(),
     "nearest": w.Nearest(4),
     "epanechnikov": w.Kernel(1.5, "epanechnikov"),
-    "joint": w.Joint(lambda at, rows: (abs(at - rows).sum() < 1.5 * at.size) / (1 + abs(at[0] - rows[-1]).sum())),
+    "joint": w.Joint(
+        lambda at, rows: (abs(at - rows).sum() < 1.5 * at.size) / (1 + abs(at[0] - rows[-1]).sum())
+    ),
     "euclidean": w.Nearest(3, "euclidean"),
     "hilbert-steep": w.Hilbert(3.5),
     "hilbert-truncated": w.Hilbert(0.5, radius=1.25),

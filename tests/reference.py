@@ -107,7 +107,9 @@ def exact(statistic, weights, x, y, points, sample_weight=None):
         case s.CentralMoment():
             result = mean(lambda a, *rest: math.prod(a - b for b in rest))
             # Its powers are expanded, so the docs count the largest |h| as the responses' range to that power.
-            return result._replace(scale=result.scale + (np.nanmax(y) - np.nanmin(y)) ** statistic.degree / 1000)
+            return result._replace(
+                scale=result.scale + (np.nanmax(y) - np.nanmin(y)) ** statistic.degree / 1000
+            )
         case s.Greater():
             return mean(exceeds)
         case s.GiniMeanDifference():
@@ -135,10 +137,17 @@ def assert_exact(precision, statistic, weights, x, y, slots, sample_weight=None,
     if kind == "diagonal":
         at, queries = slots[0], [[point] * statistic.order for point in slots[0]]
     else:
-        at, queries = getattr(cu, kind)(*slots), list(itertools.product(*slots) if kind == "grid" else zip(*slots))
+        at, queries = (
+            getattr(cu, kind)(*slots),
+            list(itertools.product(*slots) if kind == "grid" else zip(*slots)),
+        )
     got = np.asarray(cu.estimate(statistic, weights, x, y, at, sample_weight=sample_weight))
     assert got.dtype == (np.float32 if precision > 1e-5 else np.float64)
     for value, points in zip(got.reshape(len(queries), -1), queries):
         want = exact(statistic, weights, x, y, points, sample_weight)
-        agree = np.isnan(value) if np.isnan(want.value).all() else abs(value - want.value) <= precision * want.scale
+        agree = (
+            np.isnan(value)
+            if np.isnan(want.value).all()
+            else abs(value - want.value) <= precision * want.scale
+        )
         assert agree.all(), f"{value} is not {want} at {points}, with\n{x=}\n{y=}\n{sample_weight=}"

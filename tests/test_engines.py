@@ -19,10 +19,14 @@ def queries(kind, slots):
 def value_and_gradient(statistic, weights, x, y, slots, kind, sample_weight):
     def total(inputs):
         weights, x, y, slots, sample_weight = inputs
-        value = cu.estimate(statistic, weights, x, y, queries(kind, slots), sample_weight=sample_weight, fill=-7)
+        value = cu.estimate(
+            statistic, weights, x, y, queries(kind, slots), sample_weight=sample_weight, fill=-7
+        )
         return (value * jnp.cos(jnp.arange(value.size)).reshape(value.shape)).sum(), value
 
-    gradient, value = eqx.filter_jit(eqx.filter_grad(total, has_aux=True))((weights, x, y, slots, sample_weight))
+    gradient, value = eqx.filter_jit(eqx.filter_grad(total, has_aux=True))(
+        (weights, x, y, slots, sample_weight)
+    )
     return [value, *jax.tree.leaves(gradient)]
 
 
@@ -61,7 +65,10 @@ def test_shortcuts_on_all_rows(x64, name, engine, weights, kind, rng):
     # Ties change these statistics' values, and leave the others without a derivative in y.
     if name in ("gini", "maximum3", "maximum4"):
         y = rng.normal(size=n)
-    results = [value_and_gradient(h, weights, x, y, slots, kind, sample_weight) for h in (statistic, as_masked(statistic))]
+    results = [
+        value_and_gradient(h, weights, x, y, slots, kind, sample_weight)
+        for h in (statistic, as_masked(statistic))
+    ]
     assert_same(*results)
 
 
@@ -80,16 +87,18 @@ def test_ties_of_every_extent_in_float32(name, rng):
         with jax.enable_x64(True):
             expected = np.asarray(cu.estimate(as_masked(statistic), w.Hilbert(2), x, y, cu.tuples(*slots)))
         largest = y.max() if name == "gini" else 1
-        np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-5 if statistic.width == 2 else 1e-7 * largest)
+        np.testing.assert_allclose(
+            got, expected, rtol=1e-4, atol=1e-5 if statistic.width == 2 else 1e-7 * largest
+        )
 
 
-def uneven(rng, n, d):
+def uneven(rng, n, d, queries):
     """A normal cloud, a tight cluster, a heap of duplicates and a few far outliers."""
     x = rng.normal(size=(n, d))
     x[: n // 10] = 1 + 1e-3 * x[: n // 10]
     x[-n // 50 :] = -1
     x[n // 2 : n // 2 + 3] *= 1e4
-    points = np.concatenate([np.outer([1, -1, -1.001, 50], np.ones(d)), rng.normal(size=(296, d))])
+    points = np.concatenate([np.outer([1, -1, -1.001, 50], np.ones(d)), rng.normal(size=(queries - 4, d))])
     return rng.permutation(x), points
 
 
@@ -99,7 +108,7 @@ def uneven(rng, n, d):
         ("mean", w.Nearest(9), 9001, 1, "diagonal"),
         ("mean", w.Window([0.1, 0.2]), 20_001, 2, "diagonal"),
         ("variance", w.Nearest(20, "euclidean"), 20_001, 3, "tuples"),
-        ("variance", w.Hilbert(radius=0.02), 9001, 1, "diagonal"),
+        ("variance", w.Hilbert(radius=0.02), 12_001, 1, "diagonal"),
         ("custom2", w.Kernel(0.05, "tricube"), 3001, 1, "tuples"),
         ("custom2-symmetric", w.Nearest(12), 3001, 2, "diagonal"),
         ("greater", w.Nearest(12), 3001, 1, "tuples"),
@@ -109,15 +118,22 @@ def uneven(rng, n, d):
 )
 def test_local_engine(x64, name, weights, n, d, kind, rng):
     statistic = STATISTICS[name]
-    x, points = uneven(rng, n, d)
+    x, points = uneven(rng, n, d, 700 if n > 5000 else 120)
     y, sample_weight = responses(rng, statistic, n), rng.choice([0, 0.5, 1, 2.0], n)
     slots = [points, points + 0.01 * rng.normal(size=points.shape)][: statistic.order]
     routes = cu.explain(statistic, weights, x, y, queries(kind, slots), sample_weight=sample_weight)
     assert routes.engine.startswith("local")
-    assert_same(*(value_and_gradient(statistic, v, x, y, slots, kind, sample_weight) for v in (weights, as_unlocal(weights))))
+    assert_same(
+        *(
+            value_and_gradient(statistic, v, x, y, slots, kind, sample_weight)
+            for v in (weights, as_unlocal(weights))
+        )
+    )
 
 
-@pytest.mark.parametrize(("name", "kind"), [("custom3", "tuples"), ("custom3-symmetric", "diagonal"), ("custom4", "grid")])
+@pytest.mark.parametrize(
+    ("name", "kind"), [("custom3", "tuples"), ("custom3-symmetric", "diagonal"), ("custom4", "grid")]
+)
 @pytest.mark.parametrize("weights", [w.Nearest(7), w.Window(0.15)], ids=repr)
 def test_local_engine_of_high_order(name, kind, weights, rng):
     statistic = STATISTICS[name]
@@ -176,6 +192,8 @@ def test_combined_parts_share_their_work(rng):
         program = jax.make_jaxpr(lambda x: cu.estimate(statistic, Counting(), x, x, x[:3]))(jnp.zeros(50))
         return str(program).count(" sort[")
 
-    together = sorts(s.Combined(lambda *parts: sum(parts), s.Greater(), s.GiniMeanDifference(), s.Maximum(2), s.Variance()))
+    together = sorts(
+        s.Combined(lambda *parts: sum(parts), s.Greater(), s.GiniMeanDifference(), s.Maximum(2), s.Variance())
+    )
     assert len(weighed) == 1
     assert together == sorts(s.Greater()) == 1

@@ -29,7 +29,18 @@ def test_known_values(case):
         np.testing.assert_allclose(jax.jit(cu.estimate)(*arguments), expected, rtol=1e-5)
 
 
-HARD = ["mean", "variance", "greater", "gini", "auc", "tau-b", "correlation", "spearman", "moment2", "custom4"]
+HARD = [
+    "mean",
+    "variance",
+    "greater",
+    "gini",
+    "auc",
+    "tau-b",
+    "correlation",
+    "spearman",
+    "moment2",
+    "custom4",
+]
 
 
 @pytest.mark.parametrize("kind", ["diagonal", "tuples", "grid"])
@@ -81,7 +92,9 @@ def test_units_of_x_do_not_matter(weights, d, rng):
     expected = cu.estimate(s.Variance(), weights, x, y, cu.tuples(*slots))
     for unit in (2.0**-100, 2.0**-60, 2.0**60, 2.0**100):
         scaled = cu.tuples(*(slot * unit for slot in slots))
-        np.testing.assert_allclose(cu.estimate(s.Variance(), weights, x * unit, y, scaled), expected, rtol=1e-4)
+        np.testing.assert_allclose(
+            cu.estimate(s.Variance(), weights, x * unit, y, scaled), expected, rtol=1e-4
+        )
 
 
 @pytest.mark.parametrize("name", ["mean", "variance", "moment2", "custom3"])
@@ -133,7 +146,8 @@ def test_an_outlier_outside_the_window_is_ignored(kind):
 
 
 @pytest.mark.parametrize(
-    ("origin", "dtype"), [(1_700_000_000, float), (-(10**12), np.int64), (1_700_000_000_123_456_789, np.uint64)]
+    ("origin", "dtype"),
+    [(1_700_000_000, float), (-(10**12), np.int64), (1_700_000_000_123_456_789, np.uint64)],
 )
 def test_64_bit_data_far_from_zero(origin, dtype):
     steps, y, points = np.array([0, 1, 2, 5]), np.array([1, 3, 10, 4]), np.array([1, 4])

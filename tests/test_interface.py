@@ -44,7 +44,8 @@ def test_shapes(x, at, shape):
 
 
 @pytest.mark.parametrize(
-    "convert", [list, jnp.asarray, pd.Series, pd.DataFrame, np.int8, np.float16, lambda a: pd.Series(a, dtype="Int64")]
+    "convert",
+    [list, jnp.asarray, pd.Series, pd.DataFrame, np.int8, np.float16, lambda a: pd.Series(a, dtype="Int64")],
 )
 def test_containers(convert):
     assert call(x=convert(X), y=convert(Y)) == 4

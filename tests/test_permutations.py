@@ -37,19 +37,24 @@ def test_statistics_under_gaussian_weights(precision, name, kind, weighted):
     check(precision, STATISTICS[name], WEIGHTS["gaussian"], 6, 1, kind, weighted)
 
 
-@pytest.mark.parametrize(("name", "weights", "kind"), rotate(STATISTICS, list(WEIGHTS)[1:6], KINDS[1:] + KINDS[:1]))
+@pytest.mark.parametrize(
+    ("name", "weights", "kind"), rotate(STATISTICS, list(WEIGHTS)[1:6], KINDS[1:] + KINDS[:1])
+)
 def test_statistics_under_other_weights(precision, name, weights, kind):
     check(precision, STATISTICS[name], WEIGHTS[weights], 6, 2, kind, weighted=False)
 
 
 @pytest.mark.parametrize(
-    ("weights", "name", "kind"), rotate(WEIGHTS, ["custom1", "variance", "custom3", "product4", "gini"], KINDS)
+    ("weights", "name", "kind"),
+    rotate(WEIGHTS, ["custom1", "variance", "custom3", "product4", "gini"], KINDS),
 )
 def test_weightings(precision, weights, name, kind):
     check(precision, STATISTICS[name], WEIGHTS[weights], 6, 2, kind, weighted=True)
 
 
-@pytest.mark.parametrize("name", ["mean", "greater", "tau-a", "spearman", "moment3", "custom4", "custom3-symmetric"])
+@pytest.mark.parametrize(
+    "name", ["mean", "greater", "tau-a", "spearman", "moment3", "custom4", "custom3-symmetric"]
+)
 def test_as_many_rows_as_slots(precision, name):
     statistic = STATISTICS[name]
     kind = "diagonal" if statistic.symmetric else "tuples"

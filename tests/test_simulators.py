@@ -14,7 +14,11 @@ KEY = jax.random.key(0)
 
 @pytest.mark.parametrize(
     ("process", "law"),
-    [(Uniform(), stats.uniform()), (Normal(3), stats.norm()), (AR1(-0.95, 2), stats.norm(0, 2 / np.sqrt(1 - 0.95**2)))],
+    [
+        (Uniform(), stats.uniform()),
+        (Normal(3), stats.norm()),
+        (AR1(-0.95, 2), stats.norm(0, 2 / np.sqrt(1 - 0.95**2))),
+    ],
 )
 def test_the_first_and_last_values_have_the_stationary_law(process, law):
     paths = np.asarray(jax.vmap(lambda key: process.sample(key, 70))(jax.random.split(KEY, 10_000)))
@@ -29,11 +33,15 @@ def test_autoregression_follows_its_recursion(n):
     for coefficient in (0.7, -0.999):
         first = shocks[0] / np.sqrt(1 - np.float32(coefficient) ** 2.0)
         expected = 3 * signal.lfilter([1], [1, -np.float32(coefficient)], np.append(first, shocks[1:]))
-        np.testing.assert_allclose(AR1(coefficient, 3).sample(KEY, n), expected, atol=1e-4 * abs(expected).max())
+        np.testing.assert_allclose(
+            AR1(coefficient, 3).sample(KEY, n), expected, atol=1e-4 * abs(expected).max()
+        )
 
 
 def test_regression_leaves_its_noise_as_the_residual():
-    model = Regression(Normal(2), lambda x: jnp.array([x[0], x.sum()]), lambda x: 1 + x[1] ** 2, noise=AR1(0.6, 0.8))
+    model = Regression(
+        Normal(2), lambda x: jnp.array([x[0], x.sum()]), lambda x: 1 + x[1] ** 2, noise=AR1(0.6, 0.8)
+    )
     x, y = map(np.asarray, model.sample(KEY, 40_000))
     noise = (y - np.stack([x[:, 0], x.sum(1)], 1)) / (1 + x[:, 1:] ** 2)
     covariance = np.cov(np.column_stack([noise[1:], noise[:-1, 0], x[1:, 0]]).T)

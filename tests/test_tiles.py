@@ -28,7 +28,9 @@ def dense(h, x, y, slots):
     formula = ",".join([letters, *(f"q{letter}" for letter in letters)]) + "->q"
     weights = [gaussian(points, x) for points in slots]
     values = h(*(y[row] for row in rows))
-    numerator, denominator = (np.einsum(formula, a, *weights, optimize="optimal") for a in (values * distinct, distinct))
+    numerator, denominator = (
+        np.einsum(formula, a, *weights, optimize="optimal") for a in (values * distinct, distinct)
+    )
     return numerator / denominator, np.abs(values).mean()
 
 
@@ -56,7 +58,9 @@ def test_against_the_whole_array(precision, name, n, budget, rng):
     x, y, *slots = (float32(rng.normal(size=size)) for size in [n, n] + [37] * statistic.order)
     if statistic.symmetric:
         slots = slots[:1] * statistic.order
-    got = cu.estimate(statistic, w.Kernel(0.5), x, y, slots[0] if statistic.symmetric else cu.tuples(*slots), budget=budget)
+    got = cu.estimate(
+        statistic, w.Kernel(0.5), x, y, slots[0] if statistic.symmetric else cu.tuples(*slots), budget=budget
+    )
     expected, scale = dense(h, x, y, slots)
     np.testing.assert_allclose(got, expected, rtol=precision / 2, atol=precision * scale / 2)
 
@@ -67,7 +71,9 @@ def test_long_axes(n, queries, rng):
     weights = gaussian(points, x)
     expected = weights @ (y + 5) / weights.sum(1, keepdims=True)
     np.testing.assert_allclose(cu.estimate(s.Mean(), w.Kernel(0.5), x, y + 5, points), expected, rtol=2e-5)
-    np.testing.assert_allclose(cu.estimate(s.Mean(), w.Kernel(0.5), x, y[:, 0] + 5, points), expected[:, 0], rtol=2e-5)
+    np.testing.assert_allclose(
+        cu.estimate(s.Mean(), w.Kernel(0.5), x, y[:, 0] + 5, points), expected[:, 0], rtol=2e-5
+    )
 
 
 def test_array_valued_statistics(rng):
@@ -85,11 +91,19 @@ def test_array_valued_statistics(rng):
 
 @pytest.mark.parametrize(
     ("name", "n", "queries"),
-    [("custom3", 1000, 64), ("custom2", 50_000, 256), ("custom2-symmetric", 200_000, 2560), ("tau-b", 200_000, 256), ("variance", 10**6, 20_000)],
+    [
+        ("custom3", 1000, 64),
+        ("custom2", 50_000, 256),
+        ("custom2-symmetric", 200_000, 2560),
+        ("tau-b", 200_000, 256),
+        ("variance", 10**6, 20_000),
+    ],
 )
 def test_memory_is_bounded(name, n, queries):
     statistic = STATISTICS[name]
-    x, y = (jax.ShapeDtypeStruct(shape, jnp.float32) for shape in [(n,), (n, 2) if statistic.width == 2 else (n,)])
+    x, y = (
+        jax.ShapeDtypeStruct(shape, jnp.float32) for shape in [(n,), (n, 2) if statistic.width == 2 else (n,)]
+    )
 
     def total(bandwidth, x, y, points):
         at = points if statistic.symmetric else cu.tuples(*(points + slot for slot in range(statistic.order)))

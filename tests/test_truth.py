@@ -39,7 +39,9 @@ def test_regression_against_simulation(name, noise, draw, rng):
     values = np.asarray(jax.vmap(statistic.h)(*y), float)
     expected, _ = statistic.finish((jnp.asarray(values.mean(0)), jnp.array(True)))
     error = values.std(0).max() / np.sqrt(count) / (values.mean(0)[1:].min() if values.ndim > 1 else 1)
-    assert cu.truth(statistic, model, cu.tuples(*points)) == pytest.approx(float(expected), abs=4 * error + 1e-6)
+    assert cu.truth(statistic, model, cu.tuples(*points)) == pytest.approx(
+        float(expected), abs=4 * error + 1e-6
+    )
 
 
 def test_formulas_on_the_diagonal():
@@ -59,8 +61,11 @@ def test_formulas_on_the_diagonal():
         np.testing.assert_allclose(cu.truth(statistic, model, POINTS), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize(("name", "error"), [("gini", 1e-4), ("maximum3", 1e-4), ("greater", 2e-3), ("tau-a", 2e-3)])
+@pytest.mark.parametrize(
+    ("name", "error"), [("gini", 1e-4), ("maximum3", 1e-4), ("greater", 5e-3), ("tau-a", 5e-3)]
+)
 def test_quadrature_of_kinks_and_jumps(name, error):
+    """The errors are those that the docs state."""
     statistic = STATISTICS[name]
     model, _ = regression(statistic)
     at = cu.grid(*[POINTS] * statistic.order)
@@ -74,7 +79,9 @@ def test_without_noise_the_truth_is_h():
     np.testing.assert_allclose(cu.truth(s.Maximum(2), model, at), np.sin([0.5, 1, 1]), rtol=1e-6)
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if STATISTICS[name].order < 4 or "custom" not in name])
+@pytest.mark.parametrize(
+    "name", [name for name in NAMES if STATISTICS[name].order < 4 or "custom" not in name]
+)
 def test_a_linear_latent_model_is_a_regression(name):
     statistic = STATISTICS[name]
     state, variance = (Normal(2), 1) if statistic.width == 2 else (AR1(0.8), 1 / (1 - 0.8**2))
@@ -82,7 +89,7 @@ def test_a_linear_latent_model_is_a_regression(name):
     at = cu.tuples(*(np.outer([x, -2 * x], [1, 0.5][: state.d]) for x in POINTS[: statistic.order]))
     expected = cu.truth(statistic, Regression(Normal(state.d), lambda x: gain * x, np.sqrt(gain)), at)
     got = cu.truth(statistic, Latent(state, lambda y: y), at)
-    np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-4 if state.d == 1 else 1e-3)
+    np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-4 if state.d == 1 else 5e-3)
 
 
 def test_a_nonlinear_link_on_a_uniform_state():

@@ -70,10 +70,28 @@ def risk_rows() -> Iterator[Row]:
     greater = lambda a, b: (a > b).astype(np.float32)  # noqa: E731
     mean_distance = lambda gap: gap + 1 / np.sqrt(np.pi)  # noqa: E731
     for name, statistic, weights, estimator, h, truth, slots, target in [
-        ("Variance", s.Variance(), GAUSSIAN, pairs, lambda a, b: (a - b) ** 2 / 2, lambda gap: gap**2 / 2 + 0.25, 2, 10),
+        (
+            "Variance",
+            s.Variance(),
+            GAUSSIAN,
+            pairs,
+            lambda a, b: (a - b) ** 2 / 2,
+            lambda gap: gap**2 / 2 + 0.25,
+            2,
+            10,
+        ),
         ("Greater", s.Greater(), GAUSSIAN, pairs, greater, lambda gap: ndtr(gap * 2**0.5), 2, 8),
         ("Custom, symmetric", custom, GAUSSIAN, pairs, distance, mean_distance, 1, 2),
-        ("Custom, Nearest(32)", custom, cu.weights.Nearest(32), numpy_peers.nearest_pairs, distance, mean_distance, 1, 3),
+        (
+            "Custom, Nearest(32)",
+            custom,
+            cu.weights.Nearest(32),
+            numpy_peers.nearest_pairs,
+            distance,
+            mean_distance,
+            1,
+            3,
+        ),
     ]:
         options: Any = {"n": 2048, "replicates": 128, "measure": "product" if slots == 2 else "diagonal"}
         call = functools.partial(cu.risk, jax.random.key(0), model, statistic, weights, **options)
@@ -88,14 +106,28 @@ def mean_rows() -> Iterator[Row]:
         smoother = KernelReg(y, x, "c" * d, reg_type="lc", bw=[numpy_peers.BANDWIDTH] * d)
         peers = [
             Peer("NumPy", functools.partial(numpy_peers.mean, x, y, points), 3),
-            Peer("statsmodels, scaled", lambda smoother=smoother, at=points[:64]: smoother.fit(at)[0], None, 32),
+            Peer(
+                "statsmodels, scaled", lambda smoother=smoother, at=points[:64]: smoother.fit(at)[0], None, 32
+            ),
         ]
         yield Row(f"Mean, d = {d}", ours(mean, GAUSSIAN, x, y, points), peers)
         for name, weights, regressor in [
-            ("Nearest(100)", cu.weights.Nearest(100), KNeighborsRegressor(100, metric="chebyshev", n_jobs=-1)),
-            ("Window(0.1)", cu.weights.Window(0.1), RadiusNeighborsRegressor(0.1, metric="chebyshev", n_jobs=-1)),
+            (
+                "Nearest(100)",
+                cu.weights.Nearest(100),
+                KNeighborsRegressor(100, metric="chebyshev", n_jobs=-1),
+            ),
+            (
+                "Window(0.1)",
+                cu.weights.Window(0.1),
+                RadiusNeighborsRegressor(0.1, metric="chebyshev", n_jobs=-1),
+            ),
         ]:
-            peer = Peer("scikit-learn", lambda r=regressor, data=(x, y), at=points: r.fit(*data).predict(at), 2 if d == 1 else 1)
+            peer = Peer(
+                "scikit-learn",
+                lambda r=regressor, data=(x, y), at=points: r.fit(*data).predict(at),
+                2 if d == 1 else 1,
+            )
             yield Row(f"Mean, {name}, d = {d}", ours(mean, weights, x, y, points), [peer])
 
 
@@ -105,7 +137,9 @@ def kendall_row() -> Row:
     u, v = np.ascontiguousarray(y.T, float)
 
     def wdm() -> list[float]:
-        return [pyvinecopulib.wdm(u, v, "tau", w.astype(float)) for w in numpy_peers.gaussian(points, x[None])]
+        return [
+            pyvinecopulib.wdm(u, v, "tau", w.astype(float)) for w in numpy_peers.gaussian(points, x[None])
+        ]
 
     return Row("KendallTau", ours(cu.statistics.KendallTau(), GAUSSIAN, x, y, points), [Peer("wdm", wdm, 15)])
 
@@ -173,7 +207,10 @@ def main(words: Sequence[str]) -> None:
     rate = 2 * 4096**3 / measure(lambda: jnp.matmul(matrix, matrix, precision="highest"))[1]
     x, y, points = normal(200, 200, 50)
     small = measure(ours(cu.statistics.Variance(), GAUSSIAN, x, y, points))[1]
-    print(f"jax {jax.__version__} on {jax.default_backend()}. Matrix products: {rate / 1e9:.0f} GFLOP/s.", end=" ")
+    print(
+        f"jax {jax.__version__} on {jax.default_backend()}. Matrix products: {rate / 1e9:.0f} GFLOP/s.",
+        end=" ",
+    )
     print(f"A warm call on 200 rows: {small * 1e3:.2f} ms.\n")
     print("| row | time | compile | against | ratio | target |\n| --- | --- | --- | --- | --- | --- |")
     for row in [*risk_rows(), *mean_rows(), kendall_row(), *custom_rows(), window_row()]:

@@ -23,7 +23,9 @@ def gaussian(points: np.ndarray, x: np.ndarray) -> np.ndarray:
 
 def mean(x: np.ndarray, y: np.ndarray, points: np.ndarray) -> np.ndarray:
     columns, both = np.ascontiguousarray(x.reshape(len(x), -1).T), np.stack([y, np.ones_like(y)], 1)
-    sums = np.concatenate([gaussian(points[start : start + 2], columns) @ both for start in range(0, len(points), 2)])
+    sums = np.concatenate(
+        [gaussian(points[start : start + 2], columns) @ both for start in range(0, len(points), 2)]
+    )
     return sums[:, 0] / sums[:, 1]
 
 
@@ -54,11 +56,15 @@ def triples(h: Callable, x: np.ndarray, y: np.ndarray, slots: Sequence[np.ndarra
         block[row] = block[:, row] = 0
         total += a[:, row] * np.einsum("qj,qj->q", b, c @ block.T)
     a, b, c = (weight.astype(float) for weight in (a, b, c))
-    twice = sum((first * second).sum(1) * third.sum(1) for first, second, third in [(a, b, c), (a, c, b), (b, c, a)])
+    twice = sum(
+        (first * second).sum(1) * third.sum(1) for first, second, third in [(a, b, c), (a, c, b), (b, c, a)]
+    )
     return total / (a.sum(1) * b.sum(1) * c.sum(1) - twice + 2 * (a * b * c).sum(1))
 
 
-def nearest_pairs(h: Callable, x: np.ndarray, y: np.ndarray, slots: Sequence[np.ndarray], count: int = 32) -> np.ndarray:
+def nearest_pairs(
+    h: Callable, x: np.ndarray, y: np.ndarray, slots: Sequence[np.ndarray], count: int = 32
+) -> np.ndarray:
     near = y[np.argpartition(np.abs(slots[0][:, None] - x), count - 1)[:, :count]]
     return (h(near[:, :, None], near[:, None]).sum((1, 2)) - h(near, near).sum(1)) / (count * (count - 1))
 
@@ -68,12 +74,16 @@ def window_pairs(h: Callable, x: np.ndarray, y: np.ndarray, points: np.ndarray, 
     for point in points:
         inside = y[np.abs(x - point) <= np.float32(radius)]
         ones, count = np.ones_like(inside), len(inside)
-        total = sum((h(inside[start : start + 128, None], inside) @ ones).sum() for start in range(0, count, 128))
+        total = sum(
+            (h(inside[start : start + 128, None], inside) @ ones).sum() for start in range(0, count, 128)
+        )
         values.append((total - h(inside, inside).sum()) / (count * (count - 1)) if count > 1 else np.nan)
     return np.array(values)
 
 
-def risk(estimator: Callable, h: Callable, truth: Callable, slots: int, n: int, replicates: int) -> np.ndarray:
+def risk(
+    estimator: Callable, h: Callable, truth: Callable, slots: int, n: int, replicates: int
+) -> np.ndarray:
     """Each replicate's loss in the model Y = sin X + ε/2."""
     rng, losses = np.random.default_rng(0), []
     for _ in range(replicates):

@@ -43,7 +43,9 @@ def unless_idle(needed: Bool[Array, "..."], function: Callable[..., PyTree], *ar
     """
     traced = jax.jit(function)
     shapes = traced.eval_shape(*args)
-    return jax.lax.cond(eqxi.unvmap_any(needed.any()), traced, lambda *_: jax.tree.map(jnp.zeros_like, shapes), *args)
+    return jax.lax.cond(
+        eqxi.unvmap_any(needed.any()), traced, lambda *_: jax.tree.map(jnp.zeros_like, shapes), *args
+    )
 
 
 def map_pending(

@@ -11,7 +11,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -56,12 +56,16 @@ def fold(inputs: Inputs, terms: Sequence[Term], column: Column = operator.getite
 
     def run() -> list[Array]:
         unrolled = sum(len(_splits(part)) - 2 for part in parts) <= _MOST_UNROLLED
-        sums = _fold_unrolled(inputs, columns, parts) if unrolled else _fold_stacked(columns(inputs), parts, _SUM)
+        sums = (
+            _fold_unrolled(inputs, columns, parts)
+            if unrolled
+            else _fold_stacked(columns(inputs), parts, _SUM)
+        )
         return [sums[part] for part in wanted]
 
     if max(map(len, wanted)) > 2:
         return run()
-    return differentiate_as(run, lambda: _fold_pairs(columns(inputs), tuple(wanted), parts))
+    return differentiate_as(run, lambda: _fold_pairs(columns(inputs), tuple(wanted)))
 
 
 def heaviest(log_columns: Sequence[Float[Array, " n"]], terms: Sequence[Term]) -> list[Float[Array, ""]]:
@@ -85,7 +89,10 @@ def state_size(terms: Sequence[Term]) -> int:
 def _index(terms: Sequence[Term]) -> tuple[list[Any], list[_Part], tuple[_Part, ...]]:
     """The columns' names, the terms as parts, and every part of them."""
     names = list(dict.fromkeys(key.name if isinstance(key, Last) else key for term in terms for key in term))
-    numbered = ([~names.index(key.name) if isinstance(key, Last) else names.index(key) for key in term] for term in terms)
+    numbered = (
+        [~names.index(key.name) if isinstance(key, Last) else names.index(key) for key in term]
+        for term in terms
+    )
     wanted = [_part(sorted(term)) for term in numbered]
     parts = {side for part in wanted for split in _splits(part) for side in split}
     return names, wanted, tuple(sorted(parts - {()}))
@@ -107,7 +114,9 @@ def _splits(part: _Part) -> dict[tuple[_Part, _Part], int]:
     return splits
 
 
-def _fold_unrolled(inputs: Inputs, columns: Callable[[Inputs], list[Array]], parts: tuple[_Part, ...]) -> _Sums:
+def _fold_unrolled(
+    inputs: Inputs, columns: Callable[[Inputs], list[Array]], parts: tuple[_Part, ...]
+) -> _Sums:
     """Merge a few groups at a time, as elementwise code over all the groups of a level."""
     ordered = parts[0][0] < 0
 
@@ -126,7 +135,10 @@ def _fold_unrolled(inputs: Inputs, columns: Callable[[Inputs], list[Array]], par
     def deal(tree: PyTree, radix: int) -> list[PyTree]:
         leaves, structure = jax.tree.flatten(tree)
         padded = (jnp.pad(leaf, (0, -len(leaf) % radix)) for leaf in leaves)
-        slices = (jnp.unstack(leaf.reshape(-1, radix), axis=1) if ordered else jnp.split(leaf, radix) for leaf in padded)
+        slices = (
+            jnp.unstack(leaf.reshape(-1, radix), axis=1) if ordered else jnp.split(leaf, radix)
+            for leaf in padded
+        )
         return [structure.unflatten(group) for group in zip(*slices)]
 
     def single(rows: Inputs) -> _Sums:
@@ -139,26 +151,27 @@ def _fold_unrolled(inputs: Inputs, columns: Callable[[Inputs], list[Array]], par
     return {part: state[part][0] for part in parts}
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
-def _fold_pairs(data: list[Array], wanted: tuple[_Part, ...], parts: tuple[_Part, ...]) -> list[Array]:
-    """The fold for terms of one or two columns, with a derivative far simpler than that of its merges."""
-    sums = _fold_unrolled(data, list, parts)
-    return [sums[part] for part in wanted]
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _fold_pairs(data: list[Array], wanted: tuple[_Part, ...]) -> list[Array]:
+    """The fold for terms of one or two columns. It is slower than the merges, but far easier to differentiate."""
+    return [next(_linearised(part, data, data)) for part in wanted]
 
 
 @_fold_pairs.defjvp
-def _(wanted: tuple[_Part, ...], parts: tuple[_Part, ...], primals: tuple, tangents: tuple) -> tuple[list, list]:
-    (data,), (changes,) = primals, tangents
+def _(wanted: tuple[_Part, ...], primals: tuple, tangents: tuple) -> tuple[list, list]:
+    return _fold_pairs(*primals, wanted), [sum(_linearised(part, *primals, *tangents)) for part in wanted]
 
-    def change(part: _Part) -> Array:
-        if len(part) == 1:
-            return changes[part[0]].sum()
-        a, b = part
-        if a < 0:
-            return (changes[~a] * _before(data[b]) + changes[b] * _before(data[~a][::-1])[::-1]).sum()
-        return (changes[a] * _others(data[b]) + changes[b] * _others(data[a])).sum()
 
-    return _fold_pairs(data, wanted, parts), [change(part) for part in wanted]
+def _linearised(part: _Part, data: list[Array], replacements: list[Array]) -> Iterator[Array]:
+    """The part's sum with each of its columns replaced in turn."""
+    if len(part) == 1:
+        yield replacements[part[0]].sum()
+    elif part[0] < 0:
+        last, other = ~part[0], part[1]
+        yield (replacements[last] * _before(data[other])).sum()
+        yield (replacements[other] * _before(data[last][::-1])[::-1]).sum()
+    else:
+        yield from ((replacements[a] * _others(data[b])).sum() for a, b in (part, part[::-1]))
 
 
 def _before(column: Float[Array, " n"]) -> Float[Array, " n"]:

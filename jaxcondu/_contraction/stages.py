@@ -84,7 +84,9 @@ class Stage(abc.ABC):
         """Multiply-adds for each query, roughly."""
         return sum(engine.operations for engine in self.engines)
 
-    def _map(self, function: Callable[[PyTree], Result], items: PyTree, pending: Pending, demand: Demand) -> Result:
+    def _map(
+        self, function: Callable[[PyTree], Result], items: PyTree, pending: Pending, demand: Demand
+    ) -> Result:
         most = min(engine.queries for engine in self.engines)
         if pending is None:
             return map_tiles(function, items, most)
@@ -113,11 +115,20 @@ class Crossed(AllRows):
 
     def attempt(self, pending: Pending, demand: Demand) -> Result:
         call = self.call
-        return cross(call.statistic, call.product_weights, call.rows, self.engines, *map(jnp.asarray, call.queries.points))
+        return cross(
+            call.statistic,
+            call.product_weights,
+            call.rows,
+            self.engines,
+            *map(jnp.asarray, call.queries.points),
+        )
 
     def operations(self, demand: Demand) -> float:
         columns = max(len(self.call.queries.points[1]), 1)
-        return sum(engine.operations / columns + job.n * job.outputs for engine, job in zip(self.engines, self.call.jobs))
+        return sum(
+            engine.operations / columns + job.n * job.outputs
+            for engine, job in zip(self.engines, self.call.jobs)
+        )
 
 
 class _Selecting(AllRows):
@@ -127,7 +138,10 @@ class _Selecting(AllRows):
 
     def _operations(self, rows: Int[Array, " queries"]) -> Float[Array, " queries"]:
         counts = rows.astype(float)
-        each = (engine.visits(counts) if isinstance(engine, Local) else engine.operations for engine in self.engines)
+        each = (
+            engine.visits(counts) if isinstance(engine, Local) else engine.operations
+            for engine in self.engines
+        )
         return sum(each, jnp.zeros_like(counts))
 
 
@@ -136,16 +150,24 @@ class Filtered(_Selecting):
 
     def __init__(self, call: Call, capacity: int):
         self.call, self.capacity = call, capacity
-        self.engines = [choose_local_engine(job, call.product_weights.neighbours, capacity) for job in call.jobs]
+        self.engines = [
+            choose_local_engine(job, call.product_weights.neighbours, capacity) for job in call.jobs
+        ]
 
     def demand(self, pending: Pending) -> Demand:
         call, rows = self.call, self.call.rows
 
         def count(points: Points) -> Array:
-            return population([call.product_weights.weigh_present(point, rows.x, rows.present) for point in points])
+            return population(
+                [call.product_weights.weigh_present(point, rows.x, rows.present) for point in points]
+            )
 
         most = min(job.tile(0) for job in call.jobs)
-        return map_tiles(count, call.points, most) if pending is None else map_pending(count, call.points, pending, most)
+        return (
+            map_tiles(count, call.points, most)
+            if pending is None
+            else map_pending(count, call.points, pending, most)
+        )
 
     def operations(self, demand: Demand) -> Float[Array, " queries"]:
         assert demand is not None
@@ -182,7 +204,10 @@ class Searched(_Selecting):
     def operations(self, demand: Demand) -> Float[Array, " queries"]:
         assert demand is not None
         slots, neighbours = len(self.call.points), self.call.product_weights.neighbours
-        return self._operations(jnp.minimum(demand / slots, neighbours or jnp.inf)) + slots * self.call.search[0].probed
+        return (
+            self._operations(jnp.minimum(demand / slots, neighbours or jnp.inf))
+            + slots * self.call.search[0].probed
+        )
 
 
 class AllTuples(Stage):

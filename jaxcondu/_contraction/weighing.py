@@ -60,7 +60,9 @@ def weigh(
         return list(balance(coarse, fine, order)), jnp.full_like(scales, len(y) ** -0.5 if countless else 1)
 
     if weights.wide_ranging or rows.sample_weight is not None or countless:
-        quick, scales = _keep_if(safe & has_spread(quick, y) if ties_matter else safe, (quick, scales), careful)
+        quick, scales = _keep_if(
+            safe & has_spread(quick, y) if ties_matter else safe, (quick, scales), careful
+        )
     return Weighed(tuple(quick), scales)
 
 

@@ -20,7 +20,7 @@ from .._queries import Queries, as_queries
 from ..models import Model
 from ..models._base import LocationScale, Posterior
 from ..processes._marginals import Gaussian
-from ..statistics import Custom, Elementary, Separable, Statistic, SumOfProducts
+from ..statistics import Custom, Elementary, Statistic, SumOfProducts
 from ..statistics._base import ONE, Outcome
 from .closed import from_moments, under_normal
 from .lattice import rule
@@ -82,7 +82,12 @@ def target(
 
 
 def _under_location_scale(
-    part: Elementary, model: Model, slots: Sequence[Array], shape: tuple[int, ...], nodes: int | None, budget: Budget
+    part: Elementary,
+    model: Model,
+    slots: Sequence[Array],
+    shape: tuple[int, ...],
+    nodes: int | None,
+    budget: Budget,
 ) -> tuple[Outcome, Requirements]:
     k, row = part.order, part.prepare(jnp.zeros((1, *shape))).shape[1:]
     dimensions = math.prod(row) * (1 if isinstance(part, SumOfProducts) else k)
@@ -104,7 +109,10 @@ def _under_location_scale(
         if isinstance(part, SumOfProducts):
             draws, log_weights = rule(noise, count, row)
             y = location[:, None] + scale[:, None] * draws
-            factors = [product("n,kn...->k...", jax.nn.softmax(log_weights), f) for f in jax.vmap(jax.vmap(part.factors))(y)]
+            factors = [
+                product("n,kn...->k...", jax.nn.softmax(log_weights), f)
+                for f in jax.vmap(jax.vmap(part.factors))(y)
+            ]
             terms = [
                 jnp.asarray(c, float) * math.prod(factors[f][slot] for slot, f in enumerate(term) if f != ONE)
                 for term, c in part.terms().items()
@@ -126,7 +134,12 @@ def _under_location_scale(
 
 
 def _under_posterior(
-    part: Elementary, model: Model, slots: Sequence[Array], shape: tuple[int, ...], nodes: int | None, budget: Budget
+    part: Elementary,
+    model: Model,
+    slots: Sequence[Array],
+    shape: tuple[int, ...],
+    nodes: int | None,
+    budget: Budget,
 ) -> tuple[Outcome, Requirements]:
     """Run the estimator's own engines on nodes of the prior, weighted by their likelihood.
 

@@ -67,7 +67,9 @@ class Hilbert(ProductWeights):
         def slot(point: Point) -> Array:
             unit = power_of_two(-jnp.log2(max_norm(point, x)))
             squared = across_coordinates(jnp.add, lambda gap: (gap * unit) ** 2, point, x)
-            log_distance = only_where(squared > 0, jnp.log, jnp.minimum(squared, 2.0**64), 0) / 2 - jnp.log(unit)
+            log_distance = only_where(squared > 0, jnp.log, jnp.minimum(squared, 2.0**64), 0) / 2 - jnp.log(
+                unit
+            )
             log_weight = jnp.where(squared > 0, -power * log_distance, coincident)
             if self.radius is None:
                 return log_weight

@@ -38,7 +38,9 @@ class Separable(Engine):
 
     def _sums(self, y: Array, weights: Weighed) -> Sums:
         columns = _columns(y)
-        centre = _centre(*stop_gradient((columns, weights))) if self.statistic.shift_invariant is True else None
+        centre = (
+            _centre(*stop_gradient((columns, weights))) if self.statistic.shift_invariant is True else None
+        )
         terms = [self.denominator, *self.terms]
 
         def column(inputs: tuple[Vectors, Sequence[Array]], name: tuple[int, int]) -> Array:
@@ -72,7 +74,12 @@ class Ordered(Separable):
     def _expand(self, slots: tuple[int, ...]) -> list[tuple[Term, object]]:
         assert isinstance(self.statistic, Ranked)
         return [
-            (tuple(Last(column) if slot == top else column for slot, column in enumerate(zip(slots, factors))), c)
+            (
+                tuple(
+                    Last(column) if slot == top else column for slot, column in enumerate(zip(slots, factors))
+                ),
+                c,
+            )
             for (top, factors), c in self.statistic.terms().items()
         ]
 
@@ -86,7 +93,11 @@ class Ordered(Separable):
         def sums(weights: Weighed) -> Sums:
             """Ties count half each way, so the mean over two opposite ways of breaking them is exact."""
             numerator, denominator = forward(weights)
-            mirrored = unless_idle(tied, lambda weights: forward(Weighed(take(weights.vectors, mirror), weights.scales))[0], weights)
+            mirrored = unless_idle(
+                tied,
+                lambda weights: forward(Weighed(take(weights.vectors, mirror), weights.scales))[0],
+                weights,
+            )
             return jnp.where(tied, (numerator + mirrored) / 2, numerator), denominator
 
         return sums
@@ -107,7 +118,9 @@ def _centre(columns: Sequence[Array], weights: Weighed) -> Float[Array, " column
             weight = weights.scale(0, inputs[0])
             return weight if index == ONE else weight * (inputs[1][index] - means[index])
 
-        total, *sums = fold((weights.vectors[0], columns), [(ONE,), *((index,) for index in range(len(columns)))], column)
+        total, *sums = fold(
+            (weights.vectors[0], columns), [(ONE,), *((index,) for index in range(len(columns)))], column
+        )
         return means + jnp.stack(sums) / jnp.maximum(total, jnp.finfo(total.dtype).tiny)
 
     return correct(correct(jnp.zeros(len(columns), columns[0].dtype)))

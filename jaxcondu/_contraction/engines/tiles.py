@@ -74,14 +74,18 @@ def sum_over_tiles(
             def visit(rows: Slot, start: Array) -> PyTree:
                 extended = valid[:, None] & (rows.index >= 0)
                 for earlier in chosen[-1:] if increasing else chosen:
-                    extended &= (jnp.less if increasing else jnp.not_equal)(earlier.index[:, None], rows.index)
+                    extended &= (jnp.less if increasing else jnp.not_equal)(
+                        earlier.index[:, None], rows.index
+                    )
                 if len(chosen) == len(slots) - 1:
                     prefix = tuple(earlier.data for earlier in chosen)
                     return summand(Tile(prefix, rows.data, weight, rows.weight, extended, spare))
                 before = jax.tree.map(lambda leaf: jnp.repeat(leaf, len(rows.index), 0), chosen)
                 here = jax.tree.map(lambda leaf: jnp.tile(leaf, (len(valid),) + (1,) * (leaf.ndim - 1)), rows)
                 following = jnp.maximum(start, earliest) + 1 if increasing else earliest
-                return descend((*before, here), (weight[:, None] * rows.weight).ravel(), extended.ravel(), following)
+                return descend(
+                    (*before, here), (weight[:, None] * rows.weight).ravel(), extended.ravel(), following
+                )
 
             slot, size, end = (each[len(chosen)] for each in (padded, sizes, ends))
             if len(slot.index) == size:
@@ -97,10 +101,14 @@ def _loop(visit: Callable, slot: Slot, size: int, first: Array, stop: Array) -> 
     """Σ `visit` over the slot's tiles from `first` to `stop`."""
 
     def cut(number: Array) -> tuple[Slot, Array]:
-        return jax.tree.map(lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, number * size, size), slot), number * size
+        return jax.tree.map(
+            lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, number * size, size), slot
+        ), number * size
 
     zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(visit, *cut(first)))
-    return jax.lax.fori_loop(first, stop, lambda number, total: jax.tree.map(jnp.add, total, visit(*cut(number))), zero)
+    return jax.lax.fori_loop(
+        first, stop, lambda number, total: jax.tree.map(jnp.add, total, visit(*cut(number))), zero
+    )
 
 
 def _scan(visit: Callable, slot: Slot, size: int, first: Array, stop: Array) -> PyTree:

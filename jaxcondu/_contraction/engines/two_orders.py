@@ -24,9 +24,6 @@ from ..sorting import argsort
 from .base import Block, Engine, Job, Sums, Weighed
 from .untied import untied_pairs
 
-import os
-MM=float(os.environ.get("MM",1)); TQ=int(os.environ.get("TQ",128))
-
 # This engine moves whole rows about, which is quick only when a row's weights for all queries lie together.
 Weights = Float[Array, "n queries"]
 Totals = Float[Array, " queries"]
@@ -39,10 +36,10 @@ class TwoOrders(Engine):
     def __init__(self, job: Job):
         # The blocks' products cost `size` a row, and the table (n / size)³ in all. Few queries share less of
         # the cost of building the blocks' signs.
-        size = MM * math.sqrt(job.n) * (24 / (1 + 16 / max(job.queries, 1))) ** 0.25
+        size = math.sqrt(job.n) * (48 / (1 + 16 / max(job.queries, 1))) ** 0.25
         self.size = even_tile(padded_length(job.n), max(2, round(size)))
         blocks = math.ceil(job.n / self.size)
-        super().__init__(job, 4 * job.order * (job.n + 4 * blocks**2), TQ)
+        super().__init__(job, 4 * job.order * (job.n + 4 * blocks**2), 128)
         self.operations = job.order * job.n * self.size + 16 * blocks**3
         self.effort = 20 * job.n + 0.03 * self.operations
 
@@ -82,7 +79,9 @@ class _Ranking(NamedTuple):
     def class_signs(self) -> Float[Array, "classes classes"]:
         return jnp.sign(self.class_ranks[:, None] - self.class_ranks).astype(float)
 
-    def each_block(self, function: Callable[[Array, Array], Array], other: Int[Array, " n"] | None = None) -> Array:
+    def each_block(
+        self, function: Callable[[Array, Array], Array], other: Int[Array, " n"] | None = None
+    ) -> Array:
         """`function(rows, signs)` for each block, with signs of 0 for the pairs not in its interval.
 
         The signs are multiplied by those of the differences in `other`, if it is given.
@@ -121,7 +120,9 @@ def _as_floats(ranks: Int[Array, "*shape"]) -> Float[Array, "*shape"]:
 def _signed_totals(ranking: _Ranking, weights: Weights, groups: Int[Array, " n"], count: int) -> Array:
     """Σ_j w_j sign(class − class_j), for each class and for the rows j of each of `count` groups."""
     classes = len(ranking.class_ranks)
-    table = jax.ops.segment_sum(weights, ranking.classes * count + groups, classes * count, mode="promise_in_bounds")
+    table = jax.ops.segment_sum(
+        weights, ranking.classes * count + groups, classes * count, mode="promise_in_bounds"
+    )
     return product("pr,rq->pq", ranking.class_signs(), table.reshape(classes, -1)).reshape(classes, count, -1)
 
 
@@ -140,7 +141,6 @@ def _kendall(u: _Ranking, v: _Ranking, a: Weights, b: Weights) -> Totals:
 
     def under_v(rows: Array, signs: Array) -> Totals:
         return (a[rows] * product("ij,jq->iq", signs, b[rows])).sum(0)
-
 
     # A pair in one interval of both rankings is counted under u. Under v its classes tie, and it adds 0.
     return u.each_block(under_u, v.ranks).sum(0) + v.each_block(under_v, u.class_ranks[u.classes]).sum(0)

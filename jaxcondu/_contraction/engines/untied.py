@@ -33,7 +33,11 @@ def untied_pairs(
 ) -> Float[Array, " queries"]:
     """Σ a_i b_j over rank_i ≠ rank_j, for `vectors` (a, b), or (a,) if they are the same."""
     a, b = vectors[0], vectors[-1]
-    return 2 * _rising(a, a, order, ranks) if len(vectors) == 1 else _rising(a, b, order, ranks) + _rising(b, a, order, ranks)
+    return (
+        2 * _rising(a, a, order, ranks)
+        if len(vectors) == 1
+        else _rising(a, b, order, ranks) + _rising(b, a, order, ranks)
+    )
 
 
 def _rising(a: Array, b: Array, order: Int[Array, " n"], ranks: Int[Array, " n"]) -> Float[Array, " queries"]:

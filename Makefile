@@ -1,0 +1,31 @@
+PYTHON ?= python3
+# Set EXTRA=cuda to install JAX's GPU build.
+EXTRA ?=
+BIN := .venv/bin
+CHOSEN := $(if $(EXTRA),.venv/.with-$(EXTRA))
+
+.PHONY: study test lint bench
+
+study: .venv/.installed $(CHOSEN)
+	$(BIN)/python -m jaxcondu
+
+test: .venv/.with-dev $(CHOSEN)
+	XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/python -m pytest -n 2
+
+lint: .venv/.with-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# Settings that pin OpenBLAS to an older processor would slow the peers down.
+bench: .venv/.with-bench $(CHOSEN)
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m experiments.benchmark $(ROWS)
+
+.venv/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/.with-%: .venv/.installed
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@
