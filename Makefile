@@ -15,7 +15,7 @@ test: .venv/.with-dev $(CHOSEN)
 lint: .venv/.with-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	$(BIN)/pyright
 
 # Settings that pin OpenBLAS to an older processor would slow the peers down.
 bench: .venv/.with-bench $(CHOSEN)

@@ -14,20 +14,25 @@ def stored(tree: PyTree) -> PyTree:
     """The identity, written so that the arrays are computed once and kept.
 
     XLA:CPU otherwise fuses the code that makes an array into every loop that reads it. It drops barriers
-    before it fuses, but it cannot see through a loop, even one that never runs.
+    before it fuses, but it cannot see through a branch.
     """
-    return jax.tree.map(_stored, tree)
+    always = jax.lax.optimization_barrier(jnp.array(True))
+    return jax.lax.cond(always, lambda: tree, lambda: jax.tree.map(jnp.zeros_like, tree))
 
 
-@jax.custom_jvp
-def _stored(array: Array) -> Array:
-    never = jax.lax.optimization_barrier(jnp.array(False))
-    return jax.lax.while_loop(
-        lambda state: state[0], lambda state: (~state[0], jnp.zeros_like(state[1])), (never, array)
-    )[1]
+def replaced_unless(keep: Bool[Array, ""], tree: PyTree, replacement: Callable[[], PyTree]) -> PyTree:
+    """`tree` if `keep`, and otherwise `replacement()`. It has no reverse pass.
 
+    A `cond` would copy `tree`, which takes as long as computing it. A loop that runs at most once does not.
+    """
+    replacement = eqx.filter_closure_convert(replacement)
 
-_stored.defjvp(lambda primals, tangents: (_stored(*primals), tangents[0]))
+    def replace(state: tuple[Array, PyTree]) -> tuple[Array, PyTree]:
+        # Tied to the loop's state, the replacement cannot be hoisted out of the loop.
+        kept, inputs = jax.lax.optimization_barrier((state[0], eqx.filter(replacement, eqx.is_array)))
+        return ~kept, eqx.combine(inputs, replacement)()
+
+    return jax.lax.while_loop(lambda state: ~state[0], replace, (keep, tree))[1]
 
 
 @jax.custom_jvp
@@ -42,12 +47,12 @@ def together(tree: PyTree[Float[Array, "*shape"]]) -> PyTree[Float[Array, "*shap
         return tree
     copies = [jnp.broadcast_to(array, (2, *array.shape)) for array in arrays]
     lowest = [np.array(-np.inf, array.dtype) for array in arrays]
-    return structure.unflatten(
-        jax.lax.reduce(copies, lowest, lambda a, b: list(map(jnp.maximum, a, b)), (0,))
+    return jax.tree.unflatten(
+        structure, jax.lax.reduce(copies, lowest, lambda a, b: list(map(jnp.maximum, a, b)), (0,))
     )
 
 
-together.defjvp(lambda primals, tangents: (together(*primals), tangents[0]))
+together.defjvp(lambda primals, tangents: (primals[0], tangents[0]))
 
 
 def shortened(
@@ -60,8 +65,7 @@ def shortened(
     n = len(jax.tree.leaves(rows)[0])
     whole = n // 8
     eighths = [
-        function(jax.tree.map(lambda leaf, at=at: leaf[at * whole : (at + 1) * whole], rows))
-        for at in range(8)
+        function(jax.tree.map(lambda leaf, at=at: leaf[at * whole : (at + 1) * whole], rows)) for at in range(8)
     ]
     combined = jax.tree.map(lambda *parts: functools.reduce(combine, parts), *eighths)
     rest = function(jax.tree.map(lambda leaf: leaf[8 * whole :], rows))

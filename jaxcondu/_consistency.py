@@ -75,9 +75,7 @@ def plot(risks: Risks) -> Figure:
     for name, marker in zip(WEIGHTS, "os^D"):
         means, errors = np.array([risks[name, n][:2] for n in SIZES]).T
         slope = np.polyfit(np.log(SIZES), np.log(means), 1)[0]
-        axes.errorbar(
-            SIZES, means, 2 * errors, marker=marker, capsize=3, label=f"{name}, slope ${slope:.2f}$"
-        )
+        axes.errorbar(SIZES, means, 2 * errors, marker=marker, capsize=3, label=f"{name}, slope ${slope:.2f}$")
     axes.set_xticks(SIZES, [f"{n:,}" for n in SIZES])
     axes.set_xticks([], minor=True)
     axes.set_title(TITLE, fontsize=11)
@@ -88,12 +86,8 @@ def plot(risks: Risks) -> Figure:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m jaxcondu", description=__doc__)
-    parser.add_argument(
-        "--replicates", type=int, default=200, help="samples for each risk (default: %(default)s)"
-    )
-    parser.add_argument(
-        "--plot", type=Path, default="consistency.png", help="file to write (default: %(default)s)"
-    )
+    parser.add_argument("--replicates", type=int, default=200, help="samples for each risk (default: %(default)s)")
+    parser.add_argument("--plot", type=Path, default="consistency.png", help="file to write (default: %(default)s)")
     options = parser.parse_args()
     if options.replicates < 2:
         parser.error("--replicates must be at least 2")

@@ -57,7 +57,7 @@ def estimate(
 
 @compiled
 def _estimate(
-    statistic: Statistic, weights: Weights, sample: Sample, queries: Queries, fill: Array, budget: Budget
+    statistic: Statistic, weights: Weights, sample: Sample, queries: Queries, fill: Numbers, budget: Budget
 ) -> tuple[Array, Requirements]:
     (value, defined), requirements = Contraction(statistic, weights, sample, queries, budget).run()
     value = jnp.where(defined, value, fill)
@@ -75,9 +75,7 @@ def as_problem(
     require_aligned("columns", x=x, at=at)
     x, y = _as_table(x, "x", "d"), _as_table(y, "y", "s")
     if len(x) != len(y):
-        raise ValueError(
-            f"`x` has {len(x)} rows and `y` has {len(y)}. They must have one row an observation."
-        )
+        raise ValueError(f"`x` has {len(x)} rows and `y` has {len(y)}. They must have one row an observation.")
     if sample_weight is not None:
         sample_weight = as_numbers(sample_weight, "sample_weight")
         if sample_weight.shape != (len(x),):
@@ -86,9 +84,7 @@ def as_problem(
     origin = None if isinstance(weights, Joint) else far_origin(x, sample_weight)
     queries = as_queries(at, statistic.order, 1 if x.ndim == 1 else x.shape[1], origin)
     responses = tuple(_responses(part, y, sample_weight) for part in statistic.parts())
-    sample = Sample(
-        shifted(x, origin), responses, None if sample_weight is None else as_floats(sample_weight)
-    )
+    sample = Sample(shifted(x, origin), responses, None if sample_weight is None else as_floats(sample_weight))
     return sample, queries
 
 

@@ -53,9 +53,7 @@ def explain(
     for (_, name), (count, _) in shares.items():
         if count or not queries.count:
             counts[name] = counts.get(name, 0) + int(count)
-    return Explanation(
-        max(counts, key=counts.__getitem__), sum(float(cost) for _, cost in shares.values()), counts
-    )
+    return Explanation(max(counts, key=counts.__getitem__), sum(float(cost) for _, cost in shares.values()), counts)
 
 
 @compiled

@@ -20,7 +20,7 @@ def as_numbers(value: Any, name: str) -> Numbers:
     if isinstance(value, jax.Array):
         array: Numbers = value
     elif isinstance(value, np.ma.MaskedArray):
-        array = value.astype(float).filled(np.nan)
+        array = np.ma.filled(value.astype(float), np.nan)
     else:
         try:
             array = np.asarray(value)
@@ -30,7 +30,7 @@ def as_numbers(value: Any, name: str) -> Numbers:
             array = jnp.asarray(value)
         except (TypeError, ValueError) as error:
             raise ValueError(f"`{name}` must be a rectangular array of numbers: {error}.") from None
-    if array.dtype.kind in ("M", "m") if isinstance(array, np.ndarray) else False:
+    if isinstance(array, np.ndarray) and array.dtype.kind in "Mm":
         raise ValueError(
             f"`{name}` holds dates or durations. Convert them to numbers in the unit of your bandwidth, "
             f"such as `({name} - origin) / np.timedelta64(1, 's')`."

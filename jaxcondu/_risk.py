@@ -11,7 +11,7 @@ from ._checks import Requirements, all_of, compiled, is_finite, require_instance
 from ._contraction.batching import map_batches, map_tiles
 from ._contraction.pipeline import Contraction
 from ._contraction.sample import Sample
-from ._inputs import as_parameter
+from ._inputs import Numbers, as_parameter
 from ._numerics import only_where
 from ._queries import Queries
 from ._truth import target
@@ -111,9 +111,7 @@ def risk(
         None if nodes is None else whole_number(nodes, "nodes"),
         None if batch_size is None else whole_number(batch_size, "batch_size"),
     )
-    return _risk(
-        key, model, statistic, weights, as_parameter(r, "r"), as_parameter(fill, "fill"), design, budget
-    )
+    return _risk(key, model, statistic, weights, as_parameter(r, "r"), as_parameter(fill, "fill"), design, budget)
 
 
 @compiled
@@ -122,8 +120,8 @@ def _risk(
     model: Model,
     statistic: Statistic,
     weights: Weights,
-    r: Array,
-    fill: Array,
+    r: Numbers,
+    fill: Numbers,
     design: _Design,
     budget: Budget,
 ) -> tuple[Risk, Requirements]:
@@ -162,7 +160,7 @@ def _risk(
     return Risk(losses.mean(), standard_error, losses, undefined.mean()), requirements
 
 
-def _power_of_norm(vectors: Float[Array, "... size"], r: Array | int) -> Float[Array, "..."]:
+def _power_of_norm(vectors: Float[Array, "... size"], r: Numbers | int) -> Float[Array, "..."]:
     """‖v‖^r along the last axis, without overflow in the squares and with a finite gradient at 0."""
     top = jax.lax.stop_gradient(abs(vectors).max(-1))
     top = jnp.where(jnp.isfinite(top) & (top > 0), top, 1)

@@ -1,6 +1,7 @@
 """The statistics and weightings that the contract tests run over, and data for them."""
 
 import numpy as np
+import pytest
 
 from jaxcondu import statistics as s
 from jaxcondu import weights as w
@@ -48,9 +49,7 @@ WEIGHTS = {
     "hilbert": w.Hilbert(),
     "nearest": w.Nearest(4),
     "epanechnikov": w.Kernel(1.5, "epanechnikov"),
-    "joint": w.Joint(
-        lambda at, rows: (abs(at - rows).sum() < 1.5 * at.size) / (1 + abs(at[0] - rows[-1]).sum())
-    ),
+    "joint": w.Joint(lambda at, rows: (abs(at - rows).sum() < 1.5 * at.size) / (1 + abs(at[0] - rows[-1]).sum())),
     "euclidean": w.Nearest(3, "euclidean"),
     "hilbert-steep": w.Hilbert(3.5),
     "hilbert-truncated": w.Hilbert(0.5, radius=1.25),
@@ -58,6 +57,11 @@ WEIGHTS = {
     "cauchy": w.Kernel(0.5, lambda u: 1 / (1 + u * u)),
     **{shape: w.Kernel(1.5, shape) for shape in ("biweight", "triweight", "tricube", "triangular", "cosine")},
 }
+
+
+def tiered(cases, quick):
+    """Nearly all of a test's time is compilation, so only the cases in `quick` run in `make test`."""
+    return [pytest.param(*case, marks=() if case in quick else pytest.mark.exhaustive) for case in cases]
 
 
 def lattice(rng, shape, step=0.25, reach=1.5):

@@ -34,7 +34,7 @@ def log_weights(weights, point, x):
             distance = np.sqrt((gaps**2).sum(1))
             logs = -weights.exponent * gaps.shape[1] * np.log(np.where(distance > 0, distance, 1))
             if weights.radius is not None:
-                logs = np.where(distance <= weights.radius, logs, np.log(weights.outside))
+                logs = np.where(distance <= weights.radius, logs, np.log(weights.outside or 0))
             return logs, distance == 0
         u = gaps / weights.bandwidth
         if weights.name == "gaussian":
@@ -107,9 +107,7 @@ def exact(statistic, weights, x, y, points, sample_weight=None):
         case s.CentralMoment():
             result = mean(lambda a, *rest: math.prod(a - b for b in rest))
             # Its powers are expanded, so the docs count the largest |h| as the responses' range to that power.
-            return result._replace(
-                scale=result.scale + (np.nanmax(y) - np.nanmin(y)) ** statistic.degree / 1000
-            )
+            return result._replace(scale=result.scale + (np.nanmax(y) - np.nanmin(y)) ** statistic.degree / 1000)
         case s.Greater():
             return mean(exceeds)
         case s.GiniMeanDifference():
@@ -145,9 +143,5 @@ def assert_exact(precision, statistic, weights, x, y, slots, sample_weight=None,
     assert got.dtype == (np.float32 if precision > 1e-5 else np.float64)
     for value, points in zip(got.reshape(len(queries), -1), queries):
         want = exact(statistic, weights, x, y, points, sample_weight)
-        agree = (
-            np.isnan(value)
-            if np.isnan(want.value).all()
-            else abs(value - want.value) <= precision * want.scale
-        )
+        agree = np.isnan(value) if np.isnan(want.value).all() else abs(value - want.value) <= precision * want.scale
         assert agree.all(), f"{value} is not {want} at {points}, with\n{x=}\n{y=}\n{sample_weight=}"

@@ -19,14 +19,10 @@ def queries(kind, slots):
 def value_and_gradient(statistic, weights, x, y, slots, kind, sample_weight):
     def total(inputs):
         weights, x, y, slots, sample_weight = inputs
-        value = cu.estimate(
-            statistic, weights, x, y, queries(kind, slots), sample_weight=sample_weight, fill=-7
-        )
+        value = cu.estimate(statistic, weights, x, y, queries(kind, slots), sample_weight=sample_weight, fill=-7)
         return (value * jnp.cos(jnp.arange(value.size)).reshape(value.shape)).sum(), value
 
-    gradient, value = eqx.filter_jit(eqx.filter_grad(total, has_aux=True))(
-        (weights, x, y, slots, sample_weight)
-    )
+    gradient, value = eqx.filter_jit(eqx.filter_grad(total, has_aux=True))((weights, x, y, slots, sample_weight))
     return [value, *jax.tree.leaves(gradient)]
 
 
@@ -66,8 +62,7 @@ def test_shortcuts_on_all_rows(x64, name, engine, weights, kind, rng):
     if name in ("gini", "maximum3", "maximum4"):
         y = rng.normal(size=n)
     results = [
-        value_and_gradient(h, weights, x, y, slots, kind, sample_weight)
-        for h in (statistic, as_masked(statistic))
+        value_and_gradient(h, weights, x, y, slots, kind, sample_weight) for h in (statistic, as_masked(statistic))
     ]
     assert_same(*results)
 
@@ -87,9 +82,7 @@ def test_ties_of_every_extent_in_float32(name, rng):
         with jax.enable_x64(True):
             expected = np.asarray(cu.estimate(as_masked(statistic), w.Hilbert(2), x, y, cu.tuples(*slots)))
         largest = y.max() if name == "gini" else 1
-        np.testing.assert_allclose(
-            got, expected, rtol=1e-4, atol=1e-5 if statistic.width == 2 else 1e-7 * largest
-        )
+        np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-5 if statistic.width == 2 else 1e-7 * largest)
 
 
 def uneven(rng, n, d, queries):

@@ -92,9 +92,7 @@ def test_units_of_x_do_not_matter(weights, d, rng):
     expected = cu.estimate(s.Variance(), weights, x, y, cu.tuples(*slots))
     for unit in (2.0**-100, 2.0**-60, 2.0**60, 2.0**100):
         scaled = cu.tuples(*(slot * unit for slot in slots))
-        np.testing.assert_allclose(
-            cu.estimate(s.Variance(), weights, x * unit, y, scaled), expected, rtol=1e-4
-        )
+        np.testing.assert_allclose(cu.estimate(s.Variance(), weights, x * unit, y, scaled), expected, rtol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["mean", "variance", "moment2", "custom3"])

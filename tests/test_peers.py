@@ -18,9 +18,7 @@ def test_kendall_in_windows(levels, rng):
     x, noise = float32(rng.normal(size=30_000)), rng.random((30_000, 2))
     y = np.floor(levels * np.stack([noise[:, 0], noise.mean(1)], 1))
     expected = [kendalltau(*y[abs(x - point) <= 1].T).statistic for point in (-1, 0, 2)]
-    np.testing.assert_allclose(
-        cu.estimate(s.KendallTau(), w.Window(1), x, y, [-1, 0, 2]), expected, atol=1e-5
-    )
+    np.testing.assert_allclose(cu.estimate(s.KendallTau(), w.Window(1), x, y, [-1, 0, 2]), expected, atol=1e-5)
 
 
 def test_spearman_by_hoeffdings_identity(rng):
@@ -34,9 +32,7 @@ def test_spearman_by_hoeffdings_identity(rng):
 def test_weighted_auc(rng):
     x, labels = rng.normal(size=5000), rng.random(5000) < 0.3
     scores = np.round(labels * x + rng.normal(size=5000), 1)
-    expected = [
-        roc_auc_score(labels, scores, sample_weight=np.exp(-2 * (x - point) ** 2)) for point in (-1, 1)
-    ]
+    expected = [roc_auc_score(labels, scores, sample_weight=np.exp(-2 * (x - point) ** 2)) for point in (-1, 1)]
     got = cu.estimate(s.AUC(), w.Kernel(0.5), x, np.stack([scores, labels], 1), [-1, 1])
     np.testing.assert_allclose(got, expected, atol=1e-5)
 

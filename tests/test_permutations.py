@@ -37,9 +37,7 @@ def test_statistics_under_gaussian_weights(precision, name, kind, weighted):
     check(precision, STATISTICS[name], WEIGHTS["gaussian"], 6, 1, kind, weighted)
 
 
-@pytest.mark.parametrize(
-    ("name", "weights", "kind"), rotate(STATISTICS, list(WEIGHTS)[1:6], KINDS[1:] + KINDS[:1])
-)
+@pytest.mark.parametrize(("name", "weights", "kind"), rotate(STATISTICS, list(WEIGHTS)[1:6], KINDS[1:] + KINDS[:1]))
 def test_statistics_under_other_weights(precision, name, weights, kind):
     check(precision, STATISTICS[name], WEIGHTS[weights], 6, 2, kind, weighted=False)
 

@@ -38,9 +38,7 @@ def test_known_risks_under_pure_noise(weights, n, expected, rounding):
     assert_within_error(risk, 4 * expected, 4 * rounding)
 
 
-@pytest.mark.parametrize(
-    ("measure", "expected"), [("joint", 1 + 2 * 0.6**2), ("product", 1), ("diagonal", 3)]
-)
+@pytest.mark.parametrize(("measure", "expected"), [("joint", 1 + 2 * 0.6**2), ("product", 1), ("diagonal", 3)])
 def test_measures(measure, expected):
     """Empty windows are filled with 0, which leaves the risk E (X_1 X_2)²."""
     model = Regression(AR1(0.6, 0.8), lambda x: x)
@@ -51,9 +49,7 @@ def test_measures(measure, expected):
 
 def test_powers_fills_and_vectors():
     def risk(**options):
-        return cu.risk(
-            KEY, Regression(Uniform(), [4, 5]), s.Mean(), w.Window(1e-30), n=1, replicates=3, **options
-        )
+        return cu.risk(KEY, Regression(Uniform(), [4, 5]), s.Mean(), w.Window(1e-30), n=1, replicates=3, **options)
 
     assert risk(r=1, fill=1).mean == pytest.approx(5)
     assert risk(r=2.5, fill=1).mean == pytest.approx(5**2.5)
@@ -80,9 +76,7 @@ def test_a_replicate_depends_only_on_its_number(statistic, weights):
     expected = losses(11)
     assert len(set(expected.tolist())) == 11
     np.testing.assert_allclose(losses(11, batch_size=4), expected, rtol=1e-4)
-    np.testing.assert_allclose(
-        losses(3, batch_size=1, budget=cu.Budget(memory=2**22)), expected[:3], rtol=1e-4
-    )
+    np.testing.assert_allclose(losses(3, batch_size=1, budget=cu.Budget(memory=2**22)), expected[:3], rtol=1e-4)
 
 
 def test_a_latent_model_is_learned():

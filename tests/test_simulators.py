@@ -33,9 +33,7 @@ def test_autoregression_follows_its_recursion(n):
     for coefficient in (0.7, -0.999):
         first = shocks[0] / np.sqrt(1 - np.float32(coefficient) ** 2.0)
         expected = 3 * signal.lfilter([1], [1, -np.float32(coefficient)], np.append(first, shocks[1:]))
-        np.testing.assert_allclose(
-            AR1(coefficient, 3).sample(KEY, n), expected, atol=1e-4 * abs(expected).max()
-        )
+        np.testing.assert_allclose(AR1(coefficient, 3).sample(KEY, n), expected, atol=1e-4 * abs(expected).max())
 
 
 def test_regression_leaves_its_noise_as_the_residual():

@@ -101,9 +101,7 @@ def test_array_valued_statistics(rng):
 )
 def test_memory_is_bounded(name, n, queries):
     statistic = STATISTICS[name]
-    x, y = (
-        jax.ShapeDtypeStruct(shape, jnp.float32) for shape in [(n,), (n, 2) if statistic.width == 2 else (n,)]
-    )
+    x, y = (jax.ShapeDtypeStruct(shape, jnp.float32) for shape in [(n,), (n, 2) if statistic.width == 2 else (n,)])
 
     def total(bandwidth, x, y, points):
         at = points if statistic.symmetric else cu.tuples(*(points + slot for slot in range(statistic.order)))

@@ -140,9 +140,7 @@ def test_products_ask_a_gpu_for_full_precision(name):
 
     def loss(bandwidth):
         weights = w.Kernel(bandwidth)
-        return cu.risk(
-            jax.random.key(0), model, statistic, weights, n=300, replicates=2, measure="joint"
-        ).mean
+        return cu.risk(jax.random.key(0), model, statistic, weights, n=300, replicates=2, measure="joint").mean
 
     text = jax.jit(jax.grad(loss)).trace(0.3).lower(lowering_platforms=("cuda",)).as_text()
     products = [line for line in text.splitlines() if "dot_general" in line]

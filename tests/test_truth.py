@@ -39,9 +39,7 @@ def test_regression_against_simulation(name, noise, draw, rng):
     values = np.asarray(jax.vmap(statistic.h)(*y), float)
     expected, _ = statistic.finish((jnp.asarray(values.mean(0)), jnp.array(True)))
     error = values.std(0).max() / np.sqrt(count) / (values.mean(0)[1:].min() if values.ndim > 1 else 1)
-    assert cu.truth(statistic, model, cu.tuples(*points)) == pytest.approx(
-        float(expected), abs=4 * error + 1e-6
-    )
+    assert cu.truth(statistic, model, cu.tuples(*points)) == pytest.approx(float(expected), abs=4 * error + 1e-6)
 
 
 def test_formulas_on_the_diagonal():
@@ -79,9 +77,7 @@ def test_without_noise_the_truth_is_h():
     np.testing.assert_allclose(cu.truth(s.Maximum(2), model, at), np.sin([0.5, 1, 1]), rtol=1e-6)
 
 
-@pytest.mark.parametrize(
-    "name", [name for name in NAMES if STATISTICS[name].order < 4 or "custom" not in name]
-)
+@pytest.mark.parametrize("name", [name for name in NAMES if STATISTICS[name].order < 4 or "custom" not in name])
 def test_a_linear_latent_model_is_a_regression(name):
     statistic = STATISTICS[name]
     state, variance = (Normal(2), 1) if statistic.width == 2 else (AR1(0.8), 1 / (1 - 0.8**2))

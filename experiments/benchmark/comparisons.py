@@ -106,9 +106,7 @@ def mean_rows() -> Iterator[Row]:
         smoother = KernelReg(y, x, "c" * d, reg_type="lc", bw=[numpy_peers.BANDWIDTH] * d)
         peers = [
             Peer("NumPy", functools.partial(numpy_peers.mean, x, y, points), 3),
-            Peer(
-                "statsmodels, scaled", lambda smoother=smoother, at=points[:64]: smoother.fit(at)[0], None, 32
-            ),
+            Peer("statsmodels, scaled", lambda smoother=smoother, at=points[:64]: smoother.fit(at)[0], None, 32),
         ]
         yield Row(f"Mean, d = {d}", ours(mean, GAUSSIAN, x, y, points), peers)
         for name, weights, regressor in [
@@ -137,9 +135,7 @@ def kendall_row() -> Row:
     u, v = np.ascontiguousarray(y.T, float)
 
     def wdm() -> list[float]:
-        return [
-            pyvinecopulib.wdm(u, v, "tau", w.astype(float)) for w in numpy_peers.gaussian(points, x[None])
-        ]
+        return [pyvinecopulib.wdm(u, v, "tau", w.astype(float)) for w in numpy_peers.gaussian(points, x[None])]
 
     return Row("KendallTau", ours(cu.statistics.KendallTau(), GAUSSIAN, x, y, points), [Peer("wdm", wdm, 15)])
 

@@ -74,16 +74,12 @@ def window_pairs(h: Callable, x: np.ndarray, y: np.ndarray, points: np.ndarray, 
     for point in points:
         inside = y[np.abs(x - point) <= np.float32(radius)]
         ones, count = np.ones_like(inside), len(inside)
-        total = sum(
-            (h(inside[start : start + 128, None], inside) @ ones).sum() for start in range(0, count, 128)
-        )
+        total = sum((h(inside[start : start + 128, None], inside) @ ones).sum() for start in range(0, count, 128))
         values.append((total - h(inside, inside).sum()) / (count * (count - 1)) if count > 1 else np.nan)
     return np.array(values)
 
 
-def risk(
-    estimator: Callable, h: Callable, truth: Callable, slots: int, n: int, replicates: int
-) -> np.ndarray:
+def risk(estimator: Callable, h: Callable, truth: Callable, slots: int, n: int, replicates: int) -> np.ndarray:
     """Each replicate's loss in the model Y = sin X + ε/2."""
     rng, losses = np.random.default_rng(0), []
     for _ in range(replicates):

@@ -95,9 +95,7 @@ def lower_ties(coarse: LogWeights, fine: LogWeights, y: Float[Array, "n columns"
     def lower(level: LogWeights, group: tuple[Array, Array]) -> tuple[LogWeights, None]:
         member, cap = group
         total = stop_gradient(level + fine)
-        inside, outside = (
-            total.max(1, where=side, initial=-jnp.inf, keepdims=True) for side in (member, ~member)
-        )
+        inside, outside = (total.max(1, where=side, initial=-jnp.inf, keepdims=True) for side in (member, ~member))
         gap = inside - outside
         far = (gap.min() > cap) & jnp.isfinite(gap.min())
         lowered = jnp.where(member, level - inside, level - jnp.nan_to_num(outside) - (gap - gap.min() + cap))

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, PyTree
 
 from .._budget import even_tile
-from .._compiler import differentiate_as, stored
+from .._compiler import differentiate_as, replaced_unless
 from .sorting import argsort_bits
 
 
-def take(tree: PyTree, rows: Array | slice) -> PyTree:
+def take(tree: PyTree, rows: Array | slice | int) -> PyTree:
     return jax.tree.map(lambda leaf: leaf[rows], tree)
 
 
@@ -80,8 +80,11 @@ def queries_last(function: Callable[[PyTree, PyTree], Array], shared: PyTree, ow
         if any(jax.tree.leaves(batched[0])) or not all(jax.tree.leaves(batched[1])):
             axes = jax.tree.map(lambda flag: 0 if flag else None, tuple(batched))
             return jax.vmap(single, axes)(shared, own), True
-        result = function(shared, stored(jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1), own)))
-        return jnp.moveaxis(result, -1, 0), True
+        moved = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1), own)
+        # As `stored` does, but with no copy: this keeps each reader from transposing for itself.
+        always = jax.lax.optimization_barrier(jnp.array(True))
+        kept = replaced_unless(always, moved, lambda: jax.tree.map(jnp.zeros_like, moved))
+        return jnp.moveaxis(function(shared, kept), -1, 0), True
 
     custom = jax.custom_batching.custom_vmap(single)
     custom.def_vmap(batch)

@@ -56,11 +56,7 @@ def fold(inputs: Inputs, terms: Sequence[Term], column: Column = operator.getite
 
     def run() -> list[Array]:
         unrolled = sum(len(_splits(part)) - 2 for part in parts) <= _MOST_UNROLLED
-        sums = (
-            _fold_unrolled(inputs, columns, parts)
-            if unrolled
-            else _fold_stacked(columns(inputs), parts, _SUM)
-        )
+        sums = _fold_unrolled(inputs, columns, parts) if unrolled else _fold_stacked(columns(inputs), parts, _SUM)
         return [sums[part] for part in wanted]
 
     if max(map(len, wanted)) > 2:
@@ -90,8 +86,7 @@ def _index(terms: Sequence[Term]) -> tuple[list[Any], list[_Part], tuple[_Part, 
     """The columns' names, the terms as parts, and every part of them."""
     names = list(dict.fromkeys(key.name if isinstance(key, Last) else key for term in terms for key in term))
     numbered = (
-        [~names.index(key.name) if isinstance(key, Last) else names.index(key) for key in term]
-        for term in terms
+        [~names.index(key.name) if isinstance(key, Last) else names.index(key) for key in term] for term in terms
     )
     wanted = [_part(sorted(term)) for term in numbered]
     parts = {side for part in wanted for split in _splits(part) for side in split}
@@ -114,9 +109,7 @@ def _splits(part: _Part) -> dict[tuple[_Part, _Part], int]:
     return splits
 
 
-def _fold_unrolled(
-    inputs: Inputs, columns: Callable[[Inputs], list[Array]], parts: tuple[_Part, ...]
-) -> _Sums:
+def _fold_unrolled(inputs: Inputs, columns: Callable[[Inputs], list[Array]], parts: tuple[_Part, ...]) -> _Sums:
     """Merge a few groups at a time, as elementwise code over all the groups of a level."""
     ordered = parts[0][0] < 0
 
@@ -136,10 +129,9 @@ def _fold_unrolled(
         leaves, structure = jax.tree.flatten(tree)
         padded = (jnp.pad(leaf, (0, -len(leaf) % radix)) for leaf in leaves)
         slices = (
-            jnp.unstack(leaf.reshape(-1, radix), axis=1) if ordered else jnp.split(leaf, radix)
-            for leaf in padded
+            jnp.unstack(leaf.reshape(-1, radix), axis=1) if ordered else jnp.split(leaf, radix) for leaf in padded
         )
-        return [structure.unflatten(group) for group in zip(*slices)]
+        return [jax.tree.unflatten(structure, group) for group in zip(*slices)]
 
     def single(rows: Inputs) -> _Sums:
         return {(number,): column for number, column in enumerate(columns(rows))}

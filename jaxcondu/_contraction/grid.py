@@ -44,9 +44,7 @@ def cross(
             weigh(weights, rows, (point,), part, y, slot).plain()[0] for part, y in zip(parts, rows.responses)
         ]
         spread = [
-            has_spread([w], y)
-            for part, w, y in zip(parts, vectors, rows.responses)
-            if part.normalised_by_spread
+            has_spread([w], y) for part, w, y in zip(parts, vectors, rows.responses) if part.normalised_by_spread
         ]
         return vectors, jnp.array(spread, bool).all()
 
@@ -56,9 +54,7 @@ def cross(
 
         def cell(other: Array) -> Result:
             theirs, their_spread = side(other, 1)
-            sums = [
-                (product("...n,n->...", a, w), product("n,n->", b, w)) for (a, b), w in zip(partners, theirs)
-            ]
+            sums = [(product("...n,n->...", a, w), product("n,n->", b, w)) for (a, b), w in zip(partners, theirs)]
             empty = jnp.array([~(a.any() & b.any()) for a, b in zip(mine, theirs)])
             heavy = jnp.array([total > math.exp(-log_range(total) / 4) for _, total in sums])
             # An outlier whose h overflows spoils the product even where its weight is 0.

@@ -21,14 +21,10 @@ from .stages import Call, Demand, Pending, Stage
 
 
 class Contraction:
-    def __init__(
-        self, statistic: Statistic, weights: Weights, sample: Sample, queries: Queries, budget: Budget
-    ):
+    def __init__(self, statistic: Statistic, weights: Weights, sample: Sample, queries: Queries, budget: Budget):
         n, d, parts = len(sample.x), queries.points[0].shape[1], statistic.parts()
         if n < statistic.order:
-            raise ValueError(
-                f"A statistic of order {statistic.order} needs that many rows, but `x` has n = {n}."
-            )
+            raise ValueError(f"A statistic of order {statistic.order} needs that many rows, but `x` has n = {n}.")
         weights.check(n, d)
         rows, self.requirements = clean(sample, parts)
         jobs = []

@@ -27,7 +27,7 @@ def plan(call: Call) -> list[Stage]:
     if not queries:
         return [everything]
     feasible = n**order <= limit
-    stages = _local_stages(call, everything, feasible) if weights.local else [everything]
+    stages: list[Stage] = _local_stages(call, everything, feasible) if weights.local else [everything]
 
     if call.queries.crossed and feasible and {job.order for job in call.jobs} == {2}:
         # With few rows in reach, each cell's own tuples can still be cheaper than all n² of them.
@@ -48,14 +48,10 @@ def _local_stages(call: Call, everything: AllRows, feasible: bool) -> list[Stage
     # The most rows for which visiting a query's own tuples is both allowed and the quicker way.
     local = [engine for engine in Filtered(call, job.n).engines if isinstance(engine, Local)]
     quicker = [effort / (EVALUATION * engine.visits(1)) if feasible else math.inf for engine in local]
-    roots = (
-        min(tuples, call.budget.tuples) ** (1 / engine.job.order) for engine, tuples in zip(local, quicker)
-    )
+    roots = (min(tuples, call.budget.tuples) ** (1 / engine.job.order) for engine, tuples in zip(local, quicker))
     capacity = int(min([job.n, *roots]) + 1e-9)
 
-    stages: list[Stage] = [
-        Searched(call, room) for room in _search_rooms(call, capacity, bool(local), effort)
-    ]
+    stages: list[Stage] = [Searched(call, room) for room in _search_rooms(call, capacity, bool(local), effort)]
     slots = len(call.points)
     # Filtering weighs every row, and so pays only where the tuples are the larger cost.
     if feasible and not (local and capacity >= (count or 0) and effort > 5 * weighing + 50 * job.n):
@@ -79,9 +75,7 @@ def _search_rooms(call: Call, population: int, visits: bool, effort: float) -> l
         return [slots * population]
     first = index.room(count or max(n / 1024, 32), len(call.rows.x), job.d, slots)
     # Reading a row through the index takes several times as long as weighing it in place.
-    most = (
-        min(population * (slots if index.tight else 1), n // (2 if count else 8)) // (8 * slots) * (8 * slots)
-    )
+    most = min(population * (slots if index.tight else 1), n // (2 if count else 8)) // (8 * slots) * (8 * slots)
     second = min(most, 8 * first) if count else most
     if first > most:
         return []

@@ -2,20 +2,22 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from .._checks import Requirements, is_finite
 from .._compiler import stored
+from .._inputs import Numbers
 from ..statistics import Elementary
 from .fold import padded_length
 
 
 class Sample(NamedTuple):
-    x: Float[Array, "n ..."]
+    x: Float[Numbers, "n ..."]
     # The responses for each part of the statistic.
-    responses: tuple[Float[Array, "n ..."], ...]
-    sample_weight: Float[Array, " n"] | None = None
+    responses: tuple[Float[Numbers, "n ..."], ...]
+    sample_weight: Float[Numbers, " n"] | None = None
 
 
 class Rows(NamedTuple):
@@ -29,7 +31,7 @@ class Rows(NamedTuple):
 
 def clean(sample: Sample, parts: tuple[Elementary, ...]) -> tuple[Rows, Requirements]:
     """Pad the sample and overwrite its absent rows. The requirements are on the rows that count."""
-    x, responses, sample_weight = sample
+    x, responses, sample_weight = jax.tree.map(jnp.asarray, sample)
     padding = (0, padded_length(len(x)) - len(x))
     present = jnp.pad(jnp.ones(len(x), bool) if sample_weight is None else sample_weight > 0, padding)
     first = 0 if sample_weight is None else jnp.argmax(present)

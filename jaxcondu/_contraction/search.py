@@ -66,9 +66,7 @@ class Line(Index):
         # Wide enough for the rounding of these sums, and of the weights' own differences.
         radius += 2 * jnp.finfo(point.dtype).eps * (abs(point) + radius)
         start = jnp.searchsorted(self.keys, point - radius)
-        stop = jnp.searchsorted(
-            self.keys, jnp.minimum(point + radius, jnp.finfo(point.dtype).max), side="right"
-        )
+        stop = jnp.searchsorted(self.keys, jnp.minimum(point + radius, jnp.finfo(point.dtype).max), side="right")
         return jnp.stack([start, stop], 1), len(points) * (stop - start).max()
 
     def candidates(self, points: Points, place: Int[Array, "slots 2"], room: int) -> Rows:
@@ -78,9 +76,7 @@ class Line(Index):
             fresh = positions < stop
             for earlier_start, earlier_stop in place[:slot]:
                 fresh &= (positions < earlier_start) | (positions >= earlier_stop)
-            segments.append(
-                take(self.rows, jnp.minimum(positions, len(self.keys) - 1))._replace(present=fresh)
-            )
+            segments.append(take(self.rows, jnp.minimum(positions, len(self.keys) - 1))._replace(present=fresh))
         return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *segments)
 
     def _radius(self, point: Float[Array, ""]) -> Float[Array, ""]:
@@ -101,17 +97,13 @@ class Boxes(Index):
     def __init__(self, rows: Rows, weights: ProductWeights):
         (n, d), self.weights = rows.x.shape, weights
         self.size = size = _block_size(n)
-        order = jnp.pad(_spatial_order(stop_gradient(rows.x), rows.present, size), (0, -n % size)).reshape(
-            -1, size
-        )
+        order = jnp.pad(_spatial_order(stop_gradient(rows.x), rows.present, size), (0, -n % size)).reshape(-1, size)
         blocks = take(rows, order)
         present = blocks.present & (jnp.arange(order.size) < n).reshape(order.shape)
         x = stop_gradient(jnp.moveaxis(blocks.x, 2, 0))
         low, high = x.min(2, where=present, initial=jnp.inf), x.max(2, where=present, initial=-jnp.inf)
         # x is kept as (blocks, d, size), so that a block's columns are contiguous.
-        self.blocks, self.low, self.high = stored(
-            (blocks._replace(x=blocks.x.mT, present=present), low, high)
-        )
+        self.blocks, self.low, self.high = stored((blocks._replace(x=blocks.x.mT, present=present), low, high))
         self.probed = d * (len(order) + 3 * (weights.neighbours or 0))
 
     @staticmethod

@@ -36,9 +36,7 @@ def argsort_bits(keys: Int[Array, " n"], bits: int) -> Int[Array, " n"]:
     return jax.lax.scan(sort_digit, jnp.arange(n), shifts)[0]
 
 
-def compact(
-    mask: Bool[Array, " n"], capacity: int
-) -> tuple[Int[Array, " capacity"], Bool[Array, " capacity"]]:
+def compact(mask: Bool[Array, " n"], capacity: int) -> tuple[Int[Array, " capacity"], Bool[Array, " capacity"]]:
     """Up to `capacity` positions where the mask is true, in no set order, and which entries hold one.
 
     The mask is packed into words, so that only 1/32 of it has to be summed.

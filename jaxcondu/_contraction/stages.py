@@ -84,9 +84,7 @@ class Stage(abc.ABC):
         """Multiply-adds for each query, roughly."""
         return sum(engine.operations for engine in self.engines)
 
-    def _map(
-        self, function: Callable[[PyTree], Result], items: PyTree, pending: Pending, demand: Demand
-    ) -> Result:
+    def _map(self, function: Callable[[PyTree], Result], items: PyTree, pending: Pending, demand: Demand) -> Result:
         most = min(engine.queries for engine in self.engines)
         if pending is None:
             return map_tiles(function, items, most)
@@ -126,8 +124,7 @@ class Crossed(AllRows):
     def operations(self, demand: Demand) -> float:
         columns = max(len(self.call.queries.points[1]), 1)
         return sum(
-            engine.operations / columns + job.n * job.outputs
-            for engine, job in zip(self.engines, self.call.jobs)
+            engine.operations / columns + job.n * job.outputs for engine, job in zip(self.engines, self.call.jobs)
         )
 
 
@@ -139,10 +136,9 @@ class _Selecting(AllRows):
     def _operations(self, rows: Int[Array, " queries"]) -> Float[Array, " queries"]:
         counts = rows.astype(float)
         each = (
-            engine.visits(counts) if isinstance(engine, Local) else engine.operations
-            for engine in self.engines
+            engine.visits(counts) if isinstance(engine, Local) else engine.operations for engine in self.engines
         )
-        return sum(each, jnp.zeros_like(counts))
+        return jnp.broadcast_to(sum(each), counts.shape)
 
 
 class Filtered(_Selecting):
@@ -150,17 +146,13 @@ class Filtered(_Selecting):
 
     def __init__(self, call: Call, capacity: int):
         self.call, self.capacity = call, capacity
-        self.engines = [
-            choose_local_engine(job, call.product_weights.neighbours, capacity) for job in call.jobs
-        ]
+        self.engines = [choose_local_engine(job, call.product_weights.neighbours, capacity) for job in call.jobs]
 
     def demand(self, pending: Pending) -> Demand:
         call, rows = self.call, self.call.rows
 
         def count(points: Points) -> Array:
-            return population(
-                [call.product_weights.weigh_present(point, rows.x, rows.present) for point in points]
-            )
+            return population([call.product_weights.weigh_present(point, rows.x, rows.present) for point in points])
 
         most = min(job.tile(0) for job in call.jobs)
         return (

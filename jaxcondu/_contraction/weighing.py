@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PyTree
 
-from .._compiler import differentiate_as
+from .._compiler import differentiate_as, replaced_unless
 from .._numerics import log, power_of_two
 from ..statistics import Elementary
 from ..weights import ProductWeights
@@ -60,9 +60,7 @@ def weigh(
         return list(balance(coarse, fine, order)), jnp.full_like(scales, len(y) ** -0.5 if countless else 1)
 
     if weights.wide_ranging or rows.sample_weight is not None or countless:
-        quick, scales = _keep_if(
-            safe & has_spread(quick, y) if ties_matter else safe, (quick, scales), careful
-        )
+        quick, scales = _keep_if(safe & has_spread(quick, y) if ties_matter else safe, (quick, scales), careful)
     return Weighed(tuple(quick), scales)
 
 
@@ -73,19 +71,10 @@ def _scaled(weight: Array, factor: Array) -> Array:
 
 
 def _keep_if(safe: Bool[Array, ""], quick: PyTree, careful: Callable[[], PyTree]) -> PyTree:
-    """`quick` if every query of the batch is safe, and otherwise `careful()`.
-
-    A `cond` would copy `quick`, which takes as long as computing it. A loop that runs at most once does not.
-    """
+    """`quick` if every query of the batch is safe, and otherwise `careful()`."""
     safe, careful = eqxi.unvmap_all(safe), eqx.filter_closure_convert(careful)
-
-    def redo(state: tuple[Array, PyTree]) -> tuple[Array, PyTree]:
-        # Tied to the loop's state, the careful work cannot be hoisted out of the loop.
-        done, inputs = jax.lax.optimization_barrier((state[0], eqx.filter(careful, eqx.is_array)))
-        return ~done, eqx.combine(inputs, careful)()
-
     return differentiate_as(
-        lambda: jax.lax.while_loop(lambda state: ~state[0], redo, (safe, quick))[1],
+        lambda: replaced_unless(safe, quick, lambda: careful()),
         # Without the checkpoint, the quick side would have to fill in all the careful side's residuals.
         lambda: jax.lax.cond(safe, lambda: quick, jax.checkpoint(lambda: careful())),
     )

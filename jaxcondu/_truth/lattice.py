@@ -16,7 +16,7 @@ from ..processes._marginals import Marginal
 
 def rule(
     marginal: Marginal, count: int, shape: tuple[int, ...], offset: float = 0.5
-) -> tuple[Float[Array, "count *shape"], Float[Array, " count"]]:
+) -> tuple[Float[Array, "count ..."], Float[Array, " count"]]:
     """Nodes and log-weights for an array of independent draws. `offset`, in (0, 1), moves them within a cell."""
     dimensions = math.prod(shape)
     cells = np.outer(np.arange(count), _generator(count, dimensions)) % count

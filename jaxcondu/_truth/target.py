@@ -96,8 +96,10 @@ def _under_location_scale(
     def expect(points: Sequence[Array]) -> tuple[Outcome, Requirements]:
         laws = [law for point in points if isinstance(law := model.conditional(point), LocationScale)]
         noise = laws[0].noise
-        location, scale = (jnp.stack([law[field] for law in laws]).reshape(k, *row) for field in (0, 1))
-        moments = location + scale * noise.mean, abs(scale) * noise.deviation
+        location = jnp.stack([law.location for law in laws]).reshape(k, *row)
+        scale = jnp.stack([law.scale for law in laws]).reshape(k, *row)
+        mean, deviation = noise.moments()
+        moments = location + scale * mean, abs(scale) * deviation
         value = from_moments(part, *moments)
         if value is None and isinstance(noise, Gaussian):
             value = under_normal(part, *moments)

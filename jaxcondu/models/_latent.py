@@ -52,7 +52,5 @@ class Latent(Model):
     def _signal(self, state: Array) -> Array:
         signal = evaluate(self.link, state, "link")
         if self.scale.shape not in ((), (1,), signal.shape):
-            raise ValueError(
-                f"`scale` has shape {self.scale.shape}, but `link` returns shape {signal.shape}."
-            )
+            raise ValueError(f"`scale` has shape {self.scale.shape}, but `link` returns shape {signal.shape}.")
         return signal

@@ -32,10 +32,7 @@ class AR1(Process):
 
     def requirements(self) -> Requirements:
         return {
-            "AR1 is not stationary unless `coefficient` lies strictly between -1 and 1.": abs(
-                self.coefficient
-            )
-            < 1,
+            "AR1 is not stationary unless `coefficient` lies strictly between -1 and 1.": abs(self.coefficient) < 1,
             "AR1's `scale` must be positive and finite.": is_positive(self.scale),
         }
 

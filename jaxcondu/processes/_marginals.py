@@ -10,8 +10,9 @@ Values = Float[Array, "*shape"]
 
 
 class Marginal(eqx.Module):
-    mean: eqx.AbstractVar[ArrayLike]
-    deviation: eqx.AbstractVar[ArrayLike]
+    @abc.abstractmethod
+    def moments(self) -> tuple[ArrayLike, ArrayLike]:
+        """The mean and the standard deviation."""
 
     @abc.abstractmethod
     def log_density(self, value: Values) -> Values:
@@ -28,9 +29,8 @@ class Marginal(eqx.Module):
 class Gaussian(Marginal):
     deviation: ArrayLike
 
-    @property
-    def mean(self) -> float:
-        return 0.0
+    def moments(self) -> tuple[ArrayLike, ArrayLike]:
+        return 0.0, self.deviation
 
     def log_density(self, value: Values) -> Values:
         return -((value / self.deviation) ** 2) / 2
@@ -41,13 +41,8 @@ class Gaussian(Marginal):
 
 
 class UnitInterval(Marginal):
-    @property
-    def mean(self) -> float:
-        return 0.5
-
-    @property
-    def deviation(self) -> float:
-        return 12**-0.5
+    def moments(self) -> tuple[ArrayLike, ArrayLike]:
+        return 0.5, 12**-0.5
 
     def log_density(self, value: Values) -> Values:
         return jnp.where((value >= 0) & (value <= 1), 0, -jnp.inf)

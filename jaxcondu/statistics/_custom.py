@@ -56,9 +56,7 @@ class Separable(SumOfProducts):
             )
         distinct = {id(function): function for term in terms for function in term}
         self.functions = tuple(as_function(function, "terms") for function in distinct.values())
-        self.products = tuple(
-            tuple(list(distinct).index(id(function)) for function in term) for term in terms
-        )
+        self.products = tuple(tuple(list(distinct).index(id(function)) for function in term) for term in terms)
 
     @property
     def order(self) -> int:

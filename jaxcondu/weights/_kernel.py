@@ -45,9 +45,7 @@ class Kernel(ProductWeights):
         elif shape in ("gaussian", *_COMPACT):
             self.name, self.function = shape, None
         else:
-            raise ValueError(
-                f"`shape` must be a function or one of {['gaussian', *_COMPACT]}, not {shape!r}."
-            )
+            raise ValueError(f"`shape` must be a function or one of {['gaussian', *_COMPACT]}, not {shape!r}.")
 
     def requirements(self) -> Requirements:
         return {"`bandwidth` must be positive and finite in the float type.": is_positive(self.bandwidth)}
@@ -97,12 +95,10 @@ class Kernel(ProductWeights):
 def _reciprocal(value: Numbers) -> Array:
     """1 / value. Its derivative is formed without 1 / value², which overflows for small bandwidths."""
     logarithm = jnp.log(value)
-    return stop_gradient(1 / value) * jnp.exp(stop_gradient(logarithm) - logarithm)
+    return stop_gradient(jnp.reciprocal(value)) * jnp.exp(stop_gradient(logarithm) - logarithm)
 
 
-def _gaussian_costs(
-    points: Float[Array, "slots d"], x: Covariates, bandwidth: Array
-) -> Float[Array, "slots n"]:
+def _gaussian_costs(points: Float[Array, "slots d"], x: Covariates, bandwidth: Array) -> Float[Array, "slots n"]:
     """Σ_c u_c² / 2, less a constant in each slot: finite, and in the right order, for any finite input."""
     # Measured from the nearest point of the data's bounding box, rows stay apart however far the query is.
     anchors = jnp.clip(points, *stop_gradient((x.min(0), x.max(0))))

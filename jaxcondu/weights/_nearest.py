@@ -58,9 +58,7 @@ class Nearest(ProductWeights):
         share = places.astype(x.dtype) / jnp.maximum(tied, 1)
         return jnp.where(distance < boundary, 1, jnp.where(distance == boundary, share, 0))
 
-    def _distance(
-        self, point: Point, x: Covariates, present: Present
-    ) -> tuple[Float[Array, " n"], Array | None]:
+    def _distance(self, point: Point, x: Covariates, present: Present) -> tuple[Float[Array, " n"], Array | None]:
         """The distances, infinite for absent rows. Euclidean ones come as (distance·unit)², with the unit."""
         point, x = jax.lax.stop_gradient((point, x))
         distance = max_norm(point, x)

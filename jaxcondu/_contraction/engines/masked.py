@@ -44,9 +44,7 @@ class Masked(Engine):
         elif self.increasing:
             # Tiles on the diagonal are half wasted, so there must be several along it.
             rows = even_tile(n, min(side, max(128, n // 8)))
-            self.sizes = (
-                (rows, rows) if k == 2 else tile_sizes(n, k, min(tuples // rows, 6 * side), rows, True)
-            )
+            self.sizes = (rows, rows) if k == 2 else tile_sizes(n, k, min(tuples // rows, 6 * side), rows, True)
         else:
             self.sizes = tile_sizes(n, k, min(tuples // min(n, side), 6 * side), side, False)
 
@@ -108,9 +106,7 @@ class Local(Masked):
                 return Slot(jnp.where(weight != 0, jnp.arange(len(weight)), -1), weight, block.y)
             positions, found = compact(weight != 0, self.capacity)
             index = jnp.arange(self.capacity) if self.job.shared else positions
-            return Slot(
-                jnp.where(found, index, -1), jnp.where(found, weight[positions], 0), block.y[positions]
-            )
+            return Slot(jnp.where(found, index, -1), jnp.where(found, weight[positions], 0), block.y[positions])
 
         selected = stored([select(weight) for weight in weights])
         return [selected[slot] for slot in self.job.slots]

@@ -1,6 +1,8 @@
 """The engines that are one fold over the rows, and so cost n a query."""
 
+import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -38,9 +40,7 @@ class Separable(Engine):
 
     def _sums(self, y: Array, weights: Weighed) -> Sums:
         columns = _columns(y)
-        centre = (
-            _centre(*stop_gradient((columns, weights))) if self.statistic.shift_invariant is True else None
-        )
+        centre = _centre(*stop_gradient((columns, weights))) if self.statistic.shift_invariant is True else None
         terms = [self.denominator, *self.terms]
 
         def column(inputs: tuple[Vectors, Sequence[Array]], name: tuple[int, int]) -> Array:
@@ -52,7 +52,8 @@ class Separable(Engine):
                 return weight * inputs[1][f]
             # A far outlier's powers could overflow where its weight is 0.
             centred = [jnp.where(weight == 0, 0, values - mean) for values, mean in zip(inputs[1], centre)]
-            return weight * jax.vmap(self.statistic.factors)(centred[0] if y.ndim == 1 else tuple(centred))[f]
+            responses: Any = centred[0] if y.ndim == 1 else tuple(centred)
+            return weight * jax.vmap(self.statistic.factors)(responses)[f]
 
         def sums(*data: Array) -> Array:
             return jnp.stack(fold((weights.vectors, data), terms, column))
@@ -62,7 +63,7 @@ class Separable(Engine):
         totals = jnp.vectorize(sums, signature=signature)(*data) if data else sums()
         denominator, *values = jnp.moveaxis(totals, -1, 0)
         weighted = [jnp.asarray(c, y.dtype) * value for c, value in zip(self.coefficients, values)]
-        return sum(weighted[1:], weighted[0]), denominator.ravel()[0]
+        return functools.reduce(jnp.add, weighted), denominator.ravel()[0]
 
 
 class Ordered(Separable):
@@ -75,9 +76,7 @@ class Ordered(Separable):
         assert isinstance(self.statistic, Ranked)
         return [
             (
-                tuple(
-                    Last(column) if slot == top else column for slot, column in enumerate(zip(slots, factors))
-                ),
+                tuple(Last(column) if slot == top else column for slot, column in enumerate(zip(slots, factors))),
                 c,
             )
             for (top, factors), c in self.statistic.terms().items()

@@ -19,14 +19,14 @@ class Slot(NamedTuple):
 
     index: Int[Array, " n"]  # −1 for a row that is not present
     weight: Float[Array, " n"]
-    data: PyTree[Array, "n ..."]
+    data: PyTree
 
 
 class Tile(NamedTuple):
     """Every way to complete some choices for the first k − 1 slots, the prefixes, with a row in the last."""
 
-    prefix: tuple[PyTree[Array, "prefixes ..."], ...]
-    last: PyTree[Array, "rows ..."]
+    prefix: tuple[PyTree, ...]
+    last: PyTree
     prefix_weight: Float[Array, " prefixes"]
     last_weight: Float[Array, " rows"]
     valid: Bool[Array, "prefixes rows"]
@@ -74,9 +74,7 @@ def sum_over_tiles(
             def visit(rows: Slot, start: Array) -> PyTree:
                 extended = valid[:, None] & (rows.index >= 0)
                 for earlier in chosen[-1:] if increasing else chosen:
-                    extended &= (jnp.less if increasing else jnp.not_equal)(
-                        earlier.index[:, None], rows.index
-                    )
+                    extended &= (jnp.less if increasing else jnp.not_equal)(earlier.index[:, None], rows.index)
                 if len(chosen) == len(slots) - 1:
                     prefix = tuple(earlier.data for earlier in chosen)
                     return summand(Tile(prefix, rows.data, weight, rows.weight, extended, spare))
@@ -87,7 +85,7 @@ def sum_over_tiles(
                     (*before, here), (weight[:, None] * rows.weight).ravel(), extended.ravel(), following
                 )
 
-            slot, size, end = (each[len(chosen)] for each in (padded, sizes, ends))
+            slot, size, end = padded[len(chosen)], sizes[len(chosen)], ends[len(chosen)]
             if len(slot.index) == size:
                 return visit(slot, jnp.array(0))
             return loop(jax.jit(visit), slot, size, earliest // size, -(-end // size))

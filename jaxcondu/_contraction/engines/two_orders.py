@@ -55,7 +55,8 @@ class TwoOrders(Engine):
             tau = _kendall(*rankings, *weights)
             if statistic.variant == "a":
                 return tau
-            return jnp.stack([tau, *(untied_pairs(vectors, r.order, r.ranks) for r in rankings)])
+            both = jnp.array([(ranking.order, ranking.ranks) for ranking in rankings])
+            return jnp.vstack([tau, jax.lax.map(lambda column: untied_pairs(vectors, *column), both)])
 
         def sums(weighed: Weighed) -> Sums:
             return queries_last(numerator, rankings, weighed.plain()), weighed.total(slots)
@@ -79,9 +80,7 @@ class _Ranking(NamedTuple):
     def class_signs(self) -> Float[Array, "classes classes"]:
         return jnp.sign(self.class_ranks[:, None] - self.class_ranks).astype(float)
 
-    def each_block(
-        self, function: Callable[[Array, Array], Array], other: Int[Array, " n"] | None = None
-    ) -> Array:
+    def each_block(self, function: Callable[[Array, Array], Array], other: Int[Array, " n"] | None = None) -> Array:
         """`function(rows, signs)` for each block, with signs of 0 for the pairs not in its interval.
 
         The signs are multiplied by those of the differences in `other`, if it is given.

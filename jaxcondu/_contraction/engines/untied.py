@@ -9,8 +9,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from ..._compiler import together
+from ..batching import take
 
-_RADIX, _PIECE = 8, 1024
+# The rows that a stretch takes in at one step.
+_ROWS = 4
 
 
 class _Sums(NamedTuple):
@@ -41,28 +43,28 @@ def untied_pairs(
 
 
 def _rising(a: Array, b: Array, order: Int[Array, " n"], ranks: Int[Array, " n"]) -> Float[Array, " queries"]:
-    @jax.checkpoint
-    def stretch(positions: Array) -> _Stretch:
-        rows = order[jnp.minimum(positions, len(order) - 1)]
-        early, late = (jnp.where(positions[:, None] < len(order), weights[rows], 0) for weights in (a, b))
+    """Cut the sorted rows into about √n stretches, grow them side by side, and then join them."""
+    n = len(order)
+    count = math.isqrt(n)
+    positions = jnp.arange(count * _ROWS * math.ceil(n / count / _ROWS)).reshape(count, -1, _ROWS)
+
+    def single(positions: Int[Array, " count"]) -> _Stretch:
+        rows = order[jnp.minimum(positions, n - 1)]
+        early, late = (jnp.where(positions[:, None] < n, weights[rows], 0) for weights in (a, b))
         zero = jnp.zeros_like(early)
-        return _shorten((_Sums(early, zero, late, zero, zero), ranks[rows, None], ranks[rows, None]))
+        return _Sums(early, zero, late, zero, zero), ranks[rows, None], ranks[rows, None]
 
-    # The first level is taken a piece at a time, as it alone is large.
-    size = min(_PIECE, _RADIX * math.ceil(len(order) / _RADIX))
-    pieces = jax.lax.map(stretch, jnp.arange(size * math.ceil(len(order) / size)).reshape(-1, size))
-    stretches = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), pieces)
-    while len(stretches[1]) > 1:
-        stretches = _shorten(stretches)
-    return stretches[0].pairs[0]
+    @jax.checkpoint
+    def grow(stretches: _Stretch, positions: Int[Array, "rows count"]) -> tuple[_Stretch, None]:
+        sums, low, high = functools.reduce(_join, map(single, positions), stretches)
+        return (together(sums), low, high), None
 
+    def emptied(stretch: _Stretch) -> _Stretch:
+        return jax.tree.map(jnp.zeros_like, stretch[0]), stretch[1], stretch[1]
 
-def _shorten(stretches: _Stretch) -> _Stretch:
-    """Join consecutive stretches, `_RADIX` at a time."""
-    padded = jax.tree.map(lambda leaf: jnp.pad(leaf, ((0, -len(leaf) % _RADIX), (0, 0))), stretches)
-    groups = (jax.tree.map(lambda leaf, at=at: leaf[at::_RADIX], padded) for at in range(_RADIX))
-    sums, low, high = functools.reduce(_join, groups)
-    return together(sums), low, high
+    stretches, _ = jax.lax.scan(grow, emptied(single(positions[:, 0, 0])), positions.transpose(1, 2, 0))
+    whole, _ = jax.lax.scan(lambda early, late: (_join(early, late), None), emptied(take(stretches, 0)), stretches)
+    return whole[0].pairs
 
 
 def _join(early: _Stretch, late: _Stretch) -> _Stretch:
