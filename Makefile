@@ -1,6 +1,8 @@
 PYTHON ?= python3
 # Set EXTRA=cuda to install JAX's GPU build.
 EXTRA ?=
+# Set TESTS= to run the exhaustive tests too.
+TESTS ?= not exhaustive
 BIN := .venv/bin
 CHOSEN := $(if $(EXTRA),.venv/.with-$(EXTRA))
 
@@ -10,7 +12,7 @@ study: .venv/.installed $(CHOSEN)
 	$(BIN)/python -m jaxcondu
 
 test: .venv/.with-dev $(CHOSEN)
-	XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/python -m pytest -n 2
+	XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/python -m pytest -n 2 -m "$(TESTS)"
 
 lint: .venv/.with-dev
 	$(BIN)/ruff check .

@@ -61,7 +61,8 @@ WEIGHTS = {
 
 def tiered(cases, quick):
     """Nearly all of a test's time is compilation, so only the cases in `quick` run in `make test`."""
-    return [pytest.param(*case, marks=() if case in quick else pytest.mark.exhaustive) for case in cases]
+    chosen = set(map(repr, quick))
+    return [pytest.param(*case, marks=() if repr(case) in chosen else pytest.mark.exhaustive) for case in cases]
 
 
 def lattice(rng, shape, step=0.25, reach=1.5):

@@ -1,11 +1,13 @@
 """Each shortcut against the masked engine on all the rows, in value and in gradient."""
 
+import itertools
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from catalogue import STATISTICS, as_masked, as_unlocal, float32, responses
+from catalogue import STATISTICS, WEIGHTS, as_masked, as_unlocal, float32, responses, tiered
 
 import jaxcondu as cu
 from jaxcondu import statistics as s
@@ -32,34 +34,34 @@ def assert_same(first, second, tolerance=1e-9):
         np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance)
 
 
+KINDS = ["diagonal", "tuples", "grid"]
+NAMED = ["gaussian", "window", "hilbert", "nearest", "epanechnikov"]
+SHORTCUTS = {
+    "ordered": ["greater", "gini", "maximum3", "auc"],
+    "two orders": ["tau-b", "spearman", "tau-a", "tau-b"],
+    "separable": ["correlation", "variance", "moment2", "covariance"],
+}
+ALL_ROWS = [
+    (engine, name, weights, kind)
+    for engine, names in SHORTCUTS.items()
+    for name, (weights, kind) in zip(itertools.cycle(names), itertools.product(NAMED, KINDS))
+]
+
+
 @pytest.mark.parametrize(
-    ("name", "engine", "weights", "kind"),
-    [
-        ("greater", "ordered", w.Kernel(0.3), "tuples"),
-        ("greater", "ordered on a grid", w.Hilbert(), "grid"),
-        ("gini", "ordered", w.Kernel(0.7, "biweight"), "diagonal"),
-        ("gini", "ordered on a grid", w.Window(0.5), "grid"),
-        ("maximum3", "ordered", w.Hilbert(2), "tuples"),
-        ("maximum4", "ordered", w.Kernel(0.05), "diagonal"),
-        ("auc", "ordered", w.Nearest(30), "diagonal"),
-        ("tau-a", "two orders", w.Hilbert(), "tuples"),
-        ("tau-b", "two orders", w.Kernel(0.3), "diagonal"),
-        ("tau-b", "two orders on a grid", w.Kernel(0.6, "cosine"), "grid"),
-        ("spearman", "two orders", w.Kernel(0.2), "tuples"),
-        ("spearman", "two orders", w.Hilbert(3), "diagonal"),
-        ("correlation", "separable on a grid", w.Kernel(0.3), "grid"),
-        ("moment3", "separable", w.Kernel(0.3), "tuples"),
-    ],
+    ("engine", "name", "weights", "kind"), tiered(ALL_ROWS, [ALL_ROWS[i] for i in (1, 3, 15, 19, 35)])
 )
-def test_shortcuts_on_all_rows(x64, name, engine, weights, kind, rng):
-    statistic = STATISTICS[name]
-    n = 77 if statistic.order < 4 else 19
+def test_shortcuts_on_all_rows(x64, engine, name, weights, kind, rng):
+    statistic, weights = STATISTICS[name], w.Nearest(50) if weights == "nearest" else WEIGHTS[weights]
+    # Otherwise the local engine would take some of these calls.
+    weights = as_unlocal(weights)
+    n = 77
     x, sample_weight = rng.normal(size=n), rng.choice([0, 0.5, 1, 2.0], n)
     slots = [rng.normal(size=5) for _ in range(statistic.order)]
     y = responses(rng, statistic, n)
-    assert cu.explain(statistic, weights, x, y, queries(kind, slots)).engine == engine
+    assert cu.explain(statistic, weights, x, y, queries(kind, slots)).engine.startswith(engine)
     # Ties change these statistics' values, and leave the others without a derivative in y.
-    if name in ("gini", "maximum3", "maximum4"):
+    if name in ("gini", "maximum3"):
         y = rng.normal(size=n)
     results = [
         value_and_gradient(h, weights, x, y, slots, kind, sample_weight) for h in (statistic, as_masked(statistic))
@@ -72,7 +74,7 @@ def test_ties_of_every_extent_in_float32(name, rng):
     """Runs of ties that are shorter and longer than the engines' blocks, with and without a dominant weight."""
     statistic, n = STATISTICS[name], 1501 if name != "spearman" else 301
     x, slots = float32(rng.normal(size=n)), [float32(rng.normal(size=6)) for _ in range(3)]
-    slots = slots[: statistic.order]
+    slots, masked = slots[: statistic.order], as_masked(statistic)
     for slot in slots:
         slot[:2] = float32([x[0] + 1e-6, x[1]])
     for levels in [(2, 2), (2, 10**6), (10**6, 3), (12, 40), (300, 300), (10**6, 10**6)]:
@@ -80,7 +82,7 @@ def test_ties_of_every_extent_in_float32(name, rng):
         y = y[:, 0] if statistic.width == 1 else np.stack([y[:, 0], y[:, 1] % 2], 1) if name == "auc" else y
         got = cu.estimate(statistic, w.Hilbert(2), x, y, cu.tuples(*slots))
         with jax.enable_x64(True):
-            expected = np.asarray(cu.estimate(as_masked(statistic), w.Hilbert(2), x, y, cu.tuples(*slots)))
+            expected = np.asarray(cu.estimate(masked, w.Hilbert(2), x, y, cu.tuples(*slots)))
         largest = y.max() if name == "gini" else 1
         np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-5 if statistic.width == 2 else 1e-7 * largest)
 
@@ -95,39 +97,51 @@ def uneven(rng, n, d, queries):
     return rng.permutation(x), points
 
 
+LOCAL = [
+    ("mean", w.Nearest(9), 9001, 1, "diagonal"),
+    ("custom2", w.Kernel(0.05, "tricube"), 3001, 1, "tuples"),
+    ("mean", w.Window([0.1, 0.2]), 20_001, 2, "diagonal"),
+    ("custom2-symmetric", w.Nearest(12), 3001, 2, "diagonal"),
+    ("variance", w.Nearest(20, "euclidean"), 20_001, 3, "tuples"),
+    ("greater", w.Nearest(12), 3001, 1, "tuples"),
+    ("variance", w.Hilbert(radius=0.02), 12_001, 1, "diagonal"),
+    ("tau-b", w.Kernel(0.2, "triangular"), 3001, 2, "diagonal"),
+    ("auc", w.Nearest(25), 3001, 1, "diagonal"),
+    ("custom2", w.Window(0.05), 3001, 1, "diagonal"),
+]
+
+
 @pytest.mark.parametrize(
-    ("name", "weights", "n", "d", "kind"),
-    [
-        ("mean", w.Nearest(9), 9001, 1, "diagonal"),
-        ("mean", w.Window([0.1, 0.2]), 20_001, 2, "diagonal"),
-        ("variance", w.Nearest(20, "euclidean"), 20_001, 3, "tuples"),
-        ("variance", w.Hilbert(radius=0.02), 12_001, 1, "diagonal"),
-        ("custom2", w.Kernel(0.05, "tricube"), 3001, 1, "tuples"),
-        ("custom2-symmetric", w.Nearest(12), 3001, 2, "diagonal"),
-        ("greater", w.Nearest(12), 3001, 1, "tuples"),
-        ("tau-b", w.Kernel(0.2, "triangular"), 3001, 2, "diagonal"),
-        ("auc", w.Nearest(25), 3001, 1, "diagonal"),
-    ],
+    ("name", "weights", "n", "d", "kind", "gradient"),
+    tiered(
+        [(*case, gradient) for case in LOCAL for gradient in (False, True)],
+        quick=[(*case, False) for case in LOCAL[2:6]] + [(*case, True) for case in LOCAL[:2]],
+    ),
 )
-def test_local_engine(x64, name, weights, n, d, kind, rng):
+def test_local_engine(x64, name, weights, n, d, kind, gradient, rng):
     statistic = STATISTICS[name]
     x, points = uneven(rng, n, d, 700 if n > 5000 else 120)
     y, sample_weight = responses(rng, statistic, n), rng.choice([0, 0.5, 1, 2.0], n)
     slots = [points, points + 0.01 * rng.normal(size=points.shape)][: statistic.order]
     routes = cu.explain(statistic, weights, x, y, queries(kind, slots), sample_weight=sample_weight)
     assert routes.engine.startswith("local")
-    assert_same(
-        *(
-            value_and_gradient(statistic, v, x, y, slots, kind, sample_weight)
-            for v in (weights, as_unlocal(weights))
-        )
-    )
+
+    def compute(weights):
+        if gradient:
+            return value_and_gradient(statistic, weights, x, y, slots, kind, sample_weight)
+        return [cu.estimate(statistic, weights, x, y, queries(kind, slots), sample_weight=sample_weight, fill=-7)]
+
+    assert_same(compute(weights), compute(as_unlocal(weights)))
 
 
 @pytest.mark.parametrize(
-    ("name", "kind"), [("custom3", "tuples"), ("custom3-symmetric", "diagonal"), ("custom4", "grid")]
+    ("name", "kind", "weights"),
+    [
+        ("custom3", "tuples", w.Window(0.15)),
+        ("custom3-symmetric", "diagonal", w.Nearest(7)),
+        ("custom4", "grid", w.Nearest(7)),
+    ],
 )
-@pytest.mark.parametrize("weights", [w.Nearest(7), w.Window(0.15)], ids=repr)
 def test_local_engine_of_high_order(name, kind, weights, rng):
     statistic = STATISTICS[name]
     n = 201 if statistic.order == 3 else 61

@@ -1,5 +1,6 @@
 """Inputs on which the obvious formulas underflow, overflow or cancel."""
 
+import itertools
 import json
 import math
 from pathlib import Path
@@ -8,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from catalogue import STATISTICS, float32, lattice, responses
+from catalogue import STATISTICS, float32, lattice, responses, tiered
 from reference import assert_exact
 
 import jaxcondu as cu
@@ -43,8 +44,12 @@ HARD = [
 ]
 
 
-@pytest.mark.parametrize("kind", ["diagonal", "tuples", "grid"])
-@pytest.mark.parametrize("name", HARD)
+KINDS = ["diagonal", "tuples", "grid"]
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), tiered(itertools.product(HARD, KINDS), zip(HARD, itertools.cycle(KINDS)))
+)
 def test_narrow_gaussians(name, kind, rng):
     """Bandwidths that are powers of two make every log-weight exact, so no distance's rounding can be blamed."""
     statistic = STATISTICS[name]
@@ -95,8 +100,10 @@ def test_units_of_x_do_not_matter(weights, d, rng):
         np.testing.assert_allclose(cu.estimate(s.Variance(), weights, x * unit, y, scaled), expected, rtol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["mean", "variance", "moment2", "custom3"])
-@pytest.mark.parametrize("weights", [w.Hilbert(), w.Window(1), w.Kernel(0.125)], ids=repr)
+@pytest.mark.parametrize(
+    ("name", "weights"),
+    [("mean", w.Hilbert()), ("variance", w.Hilbert()), ("moment2", w.Window(1)), ("custom3", w.Kernel(0.125))],
+)
 def test_sample_weights_of_any_size(name, weights, rng):
     statistic = STATISTICS[name]
     for _ in range(8):

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from catalogue import STATISTICS, WEIGHTS, lattice, responses
+from catalogue import STATISTICS, WEIGHTS, lattice, responses, tiered
 from reference import assert_exact
 
 KINDS = ["diagonal", "tuples", "grid"]
@@ -32,12 +32,15 @@ def rotate(first, *others):
     return list(zip(first, *map(itertools.cycle, others)))
 
 
+OTHERS = rotate(STATISTICS, list(WEIGHTS)[1:6], ["tuples", "grid", "diagonal", "tuples"])
+
+
 @pytest.mark.parametrize(("name", "kind", "weighted"), rotate(STATISTICS, KINDS, [False, True]))
 def test_statistics_under_gaussian_weights(precision, name, kind, weighted):
     check(precision, STATISTICS[name], WEIGHTS["gaussian"], 6, 1, kind, weighted)
 
 
-@pytest.mark.parametrize(("name", "weights", "kind"), rotate(STATISTICS, list(WEIGHTS)[1:6], KINDS[1:] + KINDS[:1]))
+@pytest.mark.parametrize(("name", "weights", "kind"), tiered(OTHERS, OTHERS[::3]))
 def test_statistics_under_other_weights(precision, name, weights, kind):
     check(precision, STATISTICS[name], WEIGHTS[weights], 6, 2, kind, weighted=False)
 

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from catalogue import STATISTICS
+from catalogue import STATISTICS, tiered
 from scipy import integrate, stats
 
 import jaxcondu as cu
@@ -29,11 +29,14 @@ def regression(statistic, noise=None):
     return Regression(Normal(), lambda x: mean(x)[column], lambda x: scale(x)[column], noise), column
 
 
-@pytest.mark.parametrize(("noise", "draw"), [(AR1(0.6, 0.8), "normal"), (Uniform(), "uniform")])
-@pytest.mark.parametrize("name", NAMES)
-def test_regression_against_simulation(name, noise, draw, rng):
+SIMULATED = [(name, draw) for draw in ("normal", "uniform") for name in NAMES]
+LATENT = [(name,) for name in NAMES if STATISTICS[name].order < 4 or "custom" not in name]
+
+
+@pytest.mark.parametrize(("name", "draw"), tiered(SIMULATED, SIMULATED[: len(NAMES)] + SIMULATED[len(NAMES) :: 5]))
+def test_regression_against_simulation(name, draw, rng):
     statistic, count = STATISTICS[name], 500_000
-    model, column = regression(statistic, noise)
+    model, column = regression(statistic, AR1(0.6, 0.8) if draw == "normal" else Uniform())
     points = POINTS[: statistic.order]
     y = [(mean(x) + scale(x) * getattr(rng, draw)(size=(count, 2)))[:, column] for x in points]
     values = np.asarray(jax.vmap(statistic.h)(*y), float)
@@ -77,7 +80,7 @@ def test_without_noise_the_truth_is_h():
     np.testing.assert_allclose(cu.truth(s.Maximum(2), model, at), np.sin([0.5, 1, 1]), rtol=1e-6)
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if STATISTICS[name].order < 4 or "custom" not in name])
+@pytest.mark.parametrize(("name",), tiered(LATENT, LATENT[::3]))
 def test_a_linear_latent_model_is_a_regression(name):
     statistic = STATISTICS[name]
     state, variance = (Normal(2), 1) if statistic.width == 2 else (AR1(0.8), 1 / (1 - 0.8**2))
