@@ -197,10 +197,15 @@ def check_agreement(name: str, result: Any, theirs: Any) -> None:
         assert close.mean() > 0.99, f"{name}: only {close.mean():.0%} of the answers agree"
 
 
+def product_rate(side: int) -> float:
+    matrix = jnp.ones((side, side))
+    return 2 * side**3 / measure(lambda: jnp.matmul(matrix, matrix, precision="highest"))[1]
+
+
 def main(words: Sequence[str]) -> None:
     warnings.filterwarnings("ignore", "One or more samples have no neighbors")
-    matrix = jnp.ones((4096, 4096))
-    rate = 2 * 4096**3 / measure(lambda: jnp.matmul(matrix, matrix, precision="highest"))[1]
+    warnings.filterwarnings("ignore", category=FutureWarning)
+    rate = max(product_rate(side) for side in (1024, 2048, 4096))
     x, y, points = normal(200, 200, 50)
     small = measure(ours(cu.statistics.Variance(), GAUSSIAN, x, y, points))[1]
     print(

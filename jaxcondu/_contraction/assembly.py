@@ -65,4 +65,4 @@ def in_response_order(rows: Rows, parts: Sequence[Elementary], engines: Sequence
 
 def population(vectors: Sequence[Array]) -> Int[Array, ""]:
     """The most rows that have weight in one slot."""
-    return jnp.stack([jnp.count_nonzero(vector) for vector in vectors]).max()
+    return jnp.count_nonzero(jnp.stack(vectors), axis=1).max()

@@ -23,7 +23,7 @@ from .engines.masked import JointlyWeighted, Local
 from .grid import cross
 from .sample import Rows
 from .search import Index, index_for
-from .weighing import Points, row_factors
+from .weighing import Points, row_factors, weigh_plainly
 
 # The queries still to be done, or None for all of them.
 Pending = Bool[Array, " queries"] | None
@@ -149,10 +149,10 @@ class Filtered(_Selecting):
         self.engines = [choose_local_engine(job, call.product_weights.neighbours, capacity) for job in call.jobs]
 
     def demand(self, pending: Pending) -> Demand:
-        call, rows = self.call, self.call.rows
+        call = self.call
 
         def count(points: Points) -> Array:
-            return population([call.product_weights.weigh_present(point, rows.x, rows.present) for point in points])
+            return population(weigh_plainly(call.product_weights, call.rows, points))
 
         most = min(job.tile(0) for job in call.jobs)
         return (

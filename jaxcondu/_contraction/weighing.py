@@ -29,6 +29,14 @@ def row_factors(part: Elementary, y: Array, rows: Rows, relative: bool = True) -
     return tuple(jnp.where(allowed, factor, 0) for allowed in part.eligible(y) or (rows.present,))
 
 
+def weigh_plainly(weights: ProductWeights, rows: Rows, points: Points) -> list[Float[Array, " n"]]:
+    def one(point: Array) -> Array:
+        return weights.weigh_present(point, rows.x, rows.present)
+
+    # Choosing neighbours is a long program, to be compiled once. Other weights fuse best one slot at a time.
+    return list(jax.vmap(one)(jnp.stack(points))) if weights.neighbours else list(map(one, points))
+
+
 def weigh(
     weights: ProductWeights, rows: Rows, points: Points, part: Elementary, y: Array, slot: int | None = None
 ) -> Weighed:
@@ -42,7 +50,7 @@ def weigh(
         vectors = row_factors(part, y, rows, relative)
         return vectors[slots] or vectors
 
-    quick = [weights.weigh_present(point, rows.x, rows.present) for point in points]
+    quick = weigh_plainly(weights, rows, points)
     if rows.sample_weight is not None or part.eligible(y) is not None:
         vectors = factors(relative=True)
         count = max(len(quick), len(vectors))

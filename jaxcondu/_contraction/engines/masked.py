@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
@@ -108,8 +109,8 @@ class Local(Masked):
             index = jnp.arange(self.capacity) if self.job.shared else positions
             return Slot(jnp.where(found, index, -1), jnp.where(found, weight[positions], 0), block.y[positions])
 
-        selected = stored([select(weight) for weight in weights])
-        return [selected[slot] for slot in self.job.slots]
+        selected = stored(jax.vmap(select)(jnp.stack(weights)))
+        return [take(selected, slot) for slot in self.job.slots]
 
 
 class JointlyWeighted:

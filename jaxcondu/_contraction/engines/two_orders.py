@@ -36,7 +36,7 @@ class TwoOrders(Engine):
     def __init__(self, job: Job):
         # The blocks' products cost `size` a row, and the table (n / size)³ in all. Few queries share less of
         # the cost of building the blocks' signs.
-        size = math.sqrt(job.n) * (48 / (1 + 16 / max(job.queries, 1))) ** 0.25
+        size = math.sqrt(job.n) * (110 / (1 + 16 / max(job.queries, 1))) ** 0.25
         self.size = even_tile(padded_length(job.n), max(2, round(size)))
         blocks = math.ceil(job.n / self.size)
         super().__init__(job, 4 * job.order * (job.n + 4 * blocks**2), 128)
