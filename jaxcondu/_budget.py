@@ -45,8 +45,8 @@ DEFAULT_BUDGET = Budget()
 
 
 def even_tile(length: int, most: int) -> int:
-    """A tile size, about `most` at the largest, that covers `length` with little padding."""
-    size = math.ceil(length / math.ceil(length / most))
-    # Long tiles are rounded up to whole vector registers.
-    multiple = 1 if size == length or size < 64 else 16 if size < 384 else 64
-    return math.ceil(size / multiple) * multiple
+    """A tile size, `most` at the largest, that covers `length` with little padding."""
+    if length <= most or most < 64:
+        return math.ceil(length / math.ceil(length / most))
+    # Long tiles are a whole number of vector registers.
+    return min(range(most // 16 * 16, most * 3 // 4, -16), key=lambda size: -length % size + length / size)

@@ -17,6 +17,14 @@ def x64():
 
 
 @pytest.fixture
+def quick_compiler():
+    """For tests on a handful of rows, whose time is all compilation."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
+@pytest.fixture
 def rng():
     return np.random.default_rng(0)
 

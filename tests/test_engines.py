@@ -115,7 +115,7 @@ LOCAL = [
     ("name", "weights", "n", "d", "kind", "gradient"),
     tiered(
         [(*case, gradient) for case in LOCAL for gradient in (False, True)],
-        quick=[(*case, False) for case in LOCAL[2:6]] + [(*case, True) for case in LOCAL[:2]],
+        quick=[(*case, False) for case in LOCAL[2:5]] + [(*case, True) for case in LOCAL[:2]],
     ),
 )
 def test_local_engine(x64, name, weights, n, d, kind, gradient, rng):

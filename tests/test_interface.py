@@ -11,6 +11,8 @@ import jaxcondu as cu
 from jaxcondu import statistics as s
 from jaxcondu import weights as w
 
+pytestmark = pytest.mark.usefixtures("quick_compiler")
+
 X, Y = np.array([0.0, 1, 2, 9]), np.array([1.0, 3, 5, 100])
 PLANE = np.stack([X, X], 1)
 

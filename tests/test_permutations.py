@@ -7,6 +7,8 @@ import pytest
 from catalogue import STATISTICS, WEIGHTS, lattice, responses, tiered
 from reference import assert_exact
 
+pytestmark = pytest.mark.usefixtures("quick_compiler")
+
 KINDS = ["diagonal", "tuples", "grid"]
 
 

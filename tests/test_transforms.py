@@ -16,6 +16,8 @@ import jaxcondu as cu
 from jaxcondu import statistics as s
 from jaxcondu import weights as w
 
+pytestmark = pytest.mark.usefixtures("quick_compiler")
+
 SMOOTH = {
     "gaussian": w.Kernel,
     "narrow": lambda scale: w.Kernel(scale / 20),

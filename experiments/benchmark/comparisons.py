@@ -175,16 +175,26 @@ def window_row() -> Row:
     return Row("Custom, k = 2, Window(0.1)", ours(statistic, cu.weights.Window(0.1), x, y, points), peers)
 
 
-def measure(call: Callable[[], Any]) -> tuple[Any, float, float]:
-    """The result, the median warm time, and how much longer the first call took."""
-    time.sleep(0.3)  # lets the previous library's threads stop spinning
-    times: list[float] = []
-    while len(times) < 4 or (sum(times[1:]) < 1.5 and len(times) < 500):
-        start = time.perf_counter()
-        result = jax.block_until_ready(call())
-        times.append(time.perf_counter() - start)
-    warm = statistics.median(times[1:])
-    return result, warm, times[0] - warm
+class Timing(NamedTuple):
+    result: Any
+    # The median of the warm calls.
+    seconds: float
+    # How much longer the first call took.
+    compiling: float
+
+
+def measure(*calls: Callable[[], Any]) -> list[Timing]:
+    """The calls take turns, so that a slow spell of the machine falls on all of them."""
+    results, times = [None] * len(calls), [[] for _ in calls]
+    for _ in range(5):
+        for index, call in enumerate(calls):
+            time.sleep(0.2)  # lets the previous library's threads stop spinning
+            end = time.perf_counter() + 0.3
+            while (start := time.perf_counter()) < end:
+                results[index] = jax.block_until_ready(call())
+                times[index].append(time.perf_counter() - start)
+    warm = [statistics.median(each[1:]) for each in times]
+    return [Timing(result, median, each[0] - median) for result, median, each in zip(results, warm, times)]
 
 
 def check_agreement(name: str, result: Any, theirs: Any) -> None:
@@ -199,7 +209,7 @@ def check_agreement(name: str, result: Any, theirs: Any) -> None:
 
 def product_rate(side: int) -> float:
     matrix = jnp.ones((side, side))
-    return 2 * side**3 / measure(lambda: jnp.matmul(matrix, matrix, precision="highest"))[1]
+    return 2 * side**3 / measure(lambda: jnp.matmul(matrix, matrix, precision="highest"))[0].seconds
 
 
 def main(words: Sequence[str]) -> None:
@@ -207,7 +217,7 @@ def main(words: Sequence[str]) -> None:
     warnings.filterwarnings("ignore", category=FutureWarning)
     rate = max(product_rate(side) for side in (1024, 2048, 4096))
     x, y, points = normal(200, 200, 50)
-    small = measure(ours(cu.statistics.Variance(), GAUSSIAN, x, y, points))[1]
+    small = measure(ours(cu.statistics.Variance(), GAUSSIAN, x, y, points))[0].seconds
     print(
         f"jax {jax.__version__} on {jax.default_backend()}. Matrix products: {rate / 1e9:.0f} GFLOP/s.",
         end=" ",
@@ -217,10 +227,9 @@ def main(words: Sequence[str]) -> None:
     for row in [*risk_rows(), *mean_rows(), kendall_row(), *custom_rows(), window_row()]:
         if words and not any(word in row.name for word in words):
             continue
-        result, seconds, compiling = measure(row.call)
+        (result, seconds, compiling), *others = measure(row.call, *(peer.call for peer in row.peers))
         lines = [] if row.flops is None else [("the product rate", row.flops / rate / seconds, 0.7)]
-        for peer in row.peers:
-            theirs, their_seconds, _ = measure(peer.call)
+        for peer, (theirs, their_seconds, _) in zip(row.peers, others):
             check_agreement(row.name, result, theirs)
             lines.append((peer.name, their_seconds * peer.scale / seconds, peer.target))
         start = f"{row.name} | {seconds * 1e3:.0f} ms | {compiling:.1f} s"

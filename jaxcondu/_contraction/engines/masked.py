@@ -20,7 +20,7 @@ from .tiles import Slot, Tile, sum_over_tiles, tile_sizes
 EVALUATION, _MULTIPLICATION = 0.35, 0.03
 
 # The values of h that a CPU builds at once.
-_CACHED = 2**19
+_CACHED = 700_000
 
 
 class Masked(Engine):
@@ -44,8 +44,10 @@ class Masked(Engine):
             self.sizes: tuple[int, ...] = (even_tile(n, min(tuples, 4096)),)
         elif self.increasing:
             # Tiles on the diagonal are half wasted, so there must be several along it.
-            rows = even_tile(n, min(side, max(128, n // 8)))
-            self.sizes = (rows, rows) if k == 2 else tile_sizes(n, k, min(tuples // rows, 6 * side), rows, True)
+            rows = even_tile(n, min(side, max(128 if k == 2 else 80, n // 8)))
+            self.sizes = (
+                (rows, rows) if k == 2 else tile_sizes(n, k, min(tuples // rows, 6 * side, 20 * rows), rows, True)
+            )
         else:
             self.sizes = tile_sizes(n, k, min(tuples // min(n, side), 6 * side), side, False)
 
@@ -91,7 +93,7 @@ class Local(Masked):
         expected = min(known or max(self.capacity // 4, 16), self.capacity)
 
         # No two queries share a tile of h, so each has an eighth of the room.
-        tuples = job.budget.capacity(floats, _CACHED // job.outputs)
+        tuples = job.budget.capacity(floats, 2**19 // job.outputs)
         each = max(1, tuples // 8)
         rows = min(expected, each, 256 if known else max(round(each ** (1 / k)), 32))
         prefixes = min(each // rows, expected ** (k - 1))
