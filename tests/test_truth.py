@@ -74,6 +74,12 @@ def test_quadrature_of_kinks_and_jumps(name, error):
     np.testing.assert_allclose(custom, cu.truth(statistic, model, at), atol=error)
 
 
+def test_quadrature_in_many_dimensions():
+    model = Regression(Normal(), lambda x: jnp.full(10, x))
+    squared_distance = s.Custom(lambda a, b: ((a - b) ** 2).sum(), 2)
+    assert cu.truth(squared_distance, model, cu.tuples(0, 1)) == pytest.approx(30, rel=5e-3)
+
+
 def test_without_noise_the_truth_is_h():
     model, at = Regression(Normal(), jnp.sin, 0), cu.tuples([0.5, 0.5, 1], [0.5, 1, 0.5])
     np.testing.assert_allclose(cu.truth(s.Greater(), model, at), [0.5, 0, 1])

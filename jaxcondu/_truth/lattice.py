@@ -22,7 +22,9 @@ def rule(
     cells = np.outer(np.arange(count), _generator(count, dimensions)) % count
     # Each coordinate gets an offset of its own, so that no two are ever equal.
     offsets = (offset + np.arange(dimensions)) / dimensions
-    nodes, log_weights = marginal.from_unit(jnp.asarray((cells + offsets) / count))
+    u = jnp.minimum(jnp.asarray((cells + offsets) / count), 1 - 2**-24)
+    # In many dimensions a product of fading weights would leave few nodes that count.
+    nodes, log_weights = marginal.from_unit(u) if dimensions <= 4 else (marginal.quantile(u), jnp.zeros_like(u))
     return nodes.reshape(count, *shape), log_weights.sum(1)
 
 
@@ -30,7 +32,7 @@ def rule(
 def _generator(count: int, dimensions: int) -> tuple[int, ...]:
     """Choose one coordinate at a time, to minimise the worst error over smooth periodic functions."""
     steps = np.arange(count)
-    error = 1 + 2 * np.pi**2 * ((steps / count) ** 2 - steps / count + 1 / 6) * (1 if dimensions < 3 else 0.3)
+    error = 1 + 2 * np.pi**2 * ((steps / count) ** 2 - steps / count + 1 / 6) * min(1, 4 / dimensions**2)
     units = steps[np.gcd(steps, count) == 1]
     candidates = np.random.default_rng(0).permutation(units)[: max(64, 2**24 // count)]
     chosen, so_far = [1], error

@@ -4,6 +4,7 @@ import abc
 
 import equinox as eqx
 import jax.numpy as jnp
+from jax.scipy.special import ndtri
 from jaxtyping import Array, ArrayLike, Float
 
 Values = Float[Array, "*shape"]
@@ -17,6 +18,9 @@ class Marginal(eqx.Module):
     @abc.abstractmethod
     def log_density(self, value: Values) -> Values:
         """Up to a constant."""
+
+    @abc.abstractmethod
+    def quantile(self, u: Values) -> Values: ...
 
     @abc.abstractmethod
     def from_unit(self, u: Values) -> tuple[Values, Values]:
@@ -35,6 +39,9 @@ class Gaussian(Marginal):
     def log_density(self, value: Values) -> Values:
         return -((value / self.deviation) ** 2) / 2
 
+    def quantile(self, u: Values) -> Values:
+        return ndtri(u) * self.deviation
+
     def from_unit(self, u: Values) -> tuple[Values, Values]:
         z = jnp.log(u) - jnp.log1p(-u)
         return z * self.deviation, -(z**2) / 2 - jnp.log(u * (1 - u))
@@ -46,6 +53,9 @@ class UnitInterval(Marginal):
 
     def log_density(self, value: Values) -> Values:
         return jnp.where((value >= 0) & (value <= 1), 0, -jnp.inf)
+
+    def quantile(self, u: Values) -> Values:
+        return u
 
     def from_unit(self, u: Values) -> tuple[Values, Values]:
         return u - jnp.sin(2 * jnp.pi * u) / (2 * jnp.pi), 2 * jnp.log(abs(jnp.sin(jnp.pi * u)))

@@ -90,7 +90,7 @@ class SumOfProducts(Elementary):
 
     @abc.abstractmethod
     def factors(self, y: Array) -> Sequence[Array]:
-        """The distinct f at one response."""
+        """The distinct f at one response. If h is shift-invariant, its columns may come as a tuple."""
 
     @abc.abstractmethod
     def terms(self) -> Terms:
