@@ -51,14 +51,16 @@ def unless_idle(needed: Bool[Array, "..."], function: Callable[..., PyTree], *ar
 def map_pending(
     function: Callable[[PyTree], PyTree],
     items: PyTree,
-    pending: Bool[Array, " items"],
+    pending: Bool[Array, " items"] | None,
     most: int,
     size: Int[Array, " items"] | None = None,
 ) -> PyTree:
-    """`map_tiles` that does only the pending items; the other results are arbitrary.
+    """`map_tiles` that does only the pending items, or all of them for None. The other results are arbitrary.
 
     Those items are gathered into as few tiles as will hold them, with others of a like `size`.
     """
+    if pending is None:
+        return map_tiles(function, items, most)
     # Others that share a tile with pending items stand in for one of them, so that they add no work.
     first = jnp.argmax(pending)
     order = argsort_bits(jnp.where(pending, 1 if size is None else size + 1, 0).astype(jnp.int32), 31)[::-1]

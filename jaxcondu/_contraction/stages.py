@@ -86,8 +86,6 @@ class Stage(abc.ABC):
 
     def _map(self, function: Callable[[PyTree], Result], items: PyTree, pending: Pending, demand: Demand) -> Result:
         most = min(engine.queries for engine in self.engines)
-        if pending is None:
-            return map_tiles(function, items, most)
         return map_pending(function, items, pending, most, demand)
 
 
@@ -155,11 +153,7 @@ class Filtered(_Selecting):
             return population(weigh_plainly(call.product_weights, call.rows, points))
 
         most = min(job.tile(0) for job in call.jobs)
-        return (
-            map_tiles(count, call.points, most)
-            if pending is None
-            else map_pending(count, call.points, pending, most)
-        )
+        return map_pending(count, call.points, pending, most)
 
     def operations(self, demand: Demand) -> Float[Array, " queries"]:
         assert demand is not None
