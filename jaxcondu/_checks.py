@@ -91,6 +91,16 @@ def _nested_requirements(tree: PyTree) -> list[tuple[str, Any]]:
     return found
 
 
+def _spoiled_unless(valid: Array, leaf: Any) -> Any:
+    """NaN for floats, −1 for integers and False for booleans."""
+    if not eqx.is_array(leaf):
+        return leaf
+    if eqx.is_inexact_array(leaf):
+        # A product, unlike a `where`, passes the NaN on to gradients.
+        return leaf * jnp.where(valid, 1.0, jnp.nan)
+    return jnp.where(valid, leaf, False if leaf.dtype == bool else -1)
+
+
 def compiled(core: Callable[Arguments, tuple[Result, Requirements]]) -> Callable[Arguments, Result]:
     """Compile `core`, and enforce the requirements that it returns and those of its arguments.
 
@@ -103,9 +113,7 @@ def compiled(core: Callable[Arguments, tuple[Result, Requirements]]) -> Callable
         result, requirements = core(*args, **kwargs)
         pairs = [*_nested_requirements((args, kwargs)), *requirements.items()]
         holds = jnp.array([jnp.all(condition) for _, condition in pairs], bool)
-        # A product, unlike a `where`, passes the NaN on to gradients.
-        poison = jnp.where(holds.all(), 1.0, jnp.nan)
-        result = jax.tree.map(lambda leaf: leaf * poison, result)
+        result = jax.tree.map(lambda leaf: _spoiled_unless(holds.all(), leaf), result)
         return result, _Verdict(tuple(message for message, _ in pairs), holds)
 
     @functools.wraps(core)

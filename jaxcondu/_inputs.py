@@ -50,7 +50,7 @@ def as_parameter(value: Any, name: str, axes: int = 0) -> Numbers:
     """A leaf with at most this many axes. A Python number would be static, and each new one would compile."""
     array = as_numbers(value, name)
     if array.ndim > axes:
-        kind = "a number or a vector" if axes else "a single number"
+        kind = ["a single number", "a number or a vector", "a number, a vector or a matrix"][axes]
         raise ValueError(f"`{name}` must be {kind}, but has shape {array.shape}.")
     return array.astype(float)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 
 def product(subscripts: str, *operands: Array) -> Array:
@@ -23,6 +23,14 @@ def only_where(
 def log(value: Float[Array, "..."]) -> Float[Array, "..."]:
     """The logarithm, with a gradient of 0 at 0."""
     return only_where(value != 0, jnp.log, value, -jnp.inf)
+
+
+def power_of_norm(vectors: Float[Array, "... size"], r: ArrayLike) -> Float[Array, "..."]:
+    """‖v‖^r along the last axis, without overflow in the squares and with a finite gradient at 0."""
+    top = jax.lax.stop_gradient(abs(vectors).max(-1))
+    top = jnp.where(jnp.isfinite(top) & (top > 0), top, 1)
+    squares = ((vectors / top[..., None]) ** 2).sum(-1)
+    return only_where(squares != 0, lambda squares: (top * jnp.sqrt(squares)) ** r, squares, 0)
 
 
 def power_of_two(exponent: Float[Array, "..."]) -> Float[Array, "..."]:

@@ -2,28 +2,19 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from ._budget import DEFAULT_BUDGET, Budget
-from ._checks import Requirements, all_of, compiled, is_finite, require_instance, require_key, whole_number
-from ._contraction.batching import map_batches, map_tiles
-from ._contraction.pipeline import Contraction
-from ._contraction.sample import Sample
+from ._checks import Requirements, all_of, compiled, is_finite, require_instance, whole_number
+from ._estimators import Method, fit, require_like, require_method
 from ._inputs import Numbers, as_parameter
-from ._numerics import only_where
-from ._queries import Queries
-from ._truth import target
+from ._numerics import power_of_norm
+from ._simulation import Design, Replicate, as_design, over_replicates, require_setting, standard_error
+from ._truth import target, trusted
 from .models import Model
 from .statistics import Statistic
-from .weights import Weights
-
-_MEASURES = {
-    "joint": "k consecutive covariates",
-    "product": "k independent covariates",
-    "diagonal": "one covariate in every slot",
-}
+from .statistics._base import Outcome
 
 
 class Risk(NamedTuple):
@@ -37,22 +28,11 @@ class Risk(NamedTuple):
     undefined: Float[Array, ""]
 
 
-class _Design(NamedTuple):
-    """The sizes of a simulation, which are static."""
-
-    n: int
-    replicates: int
-    measure: str
-    points: int
-    nodes: int | None
-    batch_size: int | None
-
-
 def risk(
     key: PRNGKeyArray,
     model: Model,
     statistic: Statistic,
-    weights: Weights,
+    weights: Method,
     *,
     n: int,
     replicates: int,
@@ -73,7 +53,7 @@ def risk(
         key: a `jax.random` key.
         model: from `jaxcondu.models`.
         statistic: h, from `jaxcondu.statistics`.
-        weights: from `jaxcondu.weights`.
+        weights: from `jaxcondu.weights`, or `Tuned(weights)`, or `Estimator(fn)`.
         n: the sample size.
         replicates: the number of samples.
         measure: μ, which must be named from order 2 on. "joint" is the law of k consecutive covariates,
@@ -93,25 +73,12 @@ def risk(
         >>> bool(abs(risk.mean - 1 / 10) < 4 * risk.standard_error)
         True
     """
-    require_key(key)
-    require_instance(model, Model, "model", "jaxcondu.models.Regression(...)")
+    require_setting(key, model, budget)
     require_instance(statistic, Statistic, "statistic", "jaxcondu.statistics.Variance()")
-    require_instance(weights, Weights, "weights", "jaxcondu.weights.Kernel(0.3)")
-    require_instance(budget, Budget, "budget", "jaxcondu.Budget(memory=2e9)")
-    if measure not in tuple(_MEASURES) and (measure is not None or statistic.order > 1):
-        choices = ", ".join(f"'{name}' ({meaning})" for name, meaning in _MEASURES.items())
-        raise ValueError(
-            f"`measure` is {measure!r}. For a statistic of order {statistic.order}, name one of {choices}."
-        )
-    design = _Design(
-        whole_number(n, "n", least=statistic.order),
-        whole_number(replicates, "replicates"),
-        measure if measure and statistic.order > 1 else "diagonal",
-        whole_number(points, "points"),
-        None if nodes is None else whole_number(nodes, "nodes"),
-        None if batch_size is None else whole_number(batch_size, "batch_size"),
-    )
-    return _risk(key, model, statistic, weights, as_parameter(r, "r"), as_parameter(fill, "fill"), design, budget)
+    require_method(weights)
+    design = as_design(n, statistic.order, measure, points, nodes, batch_size)
+    numbers = as_parameter(r, "r"), as_parameter(fill, "fill")
+    return _risk(key, model, statistic, weights, *numbers, design, whole_number(replicates, "replicates"), budget)
 
 
 @compiled
@@ -119,50 +86,32 @@ def _risk(
     key: PRNGKeyArray,
     model: Model,
     statistic: Statistic,
-    weights: Weights,
+    weights: Method,
     r: Numbers,
     fill: Numbers,
-    design: _Design,
+    design: Design,
+    replicates: int,
     budget: Budget,
 ) -> tuple[Risk, Requirements]:
-    n, k, count = design.n, statistic.order, design.points
-    # Simulating is light work, which even a CPU does best for many replicates at once.
-    simulated = min(
-        design.replicates, design.batch_size or budget.capacity(256 * (n + count), 2**17 // (n + count))
-    )
-    estimated = min(simulated, design.batch_size or budget.capacity(64 * k * n * count, 2**19 // (n * count)))
-    share = budget.split(estimated)
+    def score(replicate: Replicate, budget: Budget) -> tuple[Array, Array, Array, Requirements]:
+        x, y, points, key = replicate
+        outcome, requirements = fit(statistic, weights, x, y, points, design.measure, key, budget)
+        truth = target(statistic, model, points, design.nodes, budget)
+        requirements = all_of(requirements, truth.requirements)
+        return loss(outcome, truth.value, r, fill), undefined_share(outcome), truth.mean_doubt, requirements
 
-    def simulate(index: Array) -> tuple[Array, Array, tuple[Array, ...]]:
-        # Models are stationary from their first value, so short paths are draws from μ.
-        paths, length = {"joint": (1, k), "product": (k, 1), "diagonal": (1, 1)}[design.measure]
-        # The second key is kept for weights that draw random numbers of their own.
-        keys = jax.random.split(jax.random.fold_in(key, index), 2 + count * paths)
-        points = jax.vmap(lambda key: model.draw(key, length)[0])(keys[2:])
-        return *model.draw(keys[0], n), tuple(points.reshape(count, paths * length, -1).swapaxes(0, 1))
-
-    def score(replicate: tuple[Array, Array, tuple[Array, ...]]) -> tuple[Array, Array, Requirements]:
-        x, y, points = replicate
-        sample, queries = Sample(x, (y,) * len(statistic.parts())), Queries(points, (count,), crossed=False)
-        (value, defined), for_estimate = Contraction(statistic, weights, sample, queries, share).run()
-        true_value, for_truth = target(statistic, model, points, design.nodes, share)
-        errors = (jnp.where(defined, value, fill) - true_value).reshape(count, -1)
-        undefined = ~defined.reshape(count, -1).all(1)
-        return _power_of_norm(errors, r).mean(), undefined.mean(dtype=float), all_of(for_estimate, for_truth)
-
-    def run(indices: Array) -> tuple[Array, Array, Requirements]:
-        return map_tiles(score, jax.vmap(simulate)(indices), estimated)
-
-    losses, undefined, requirements = map_batches(run, jnp.arange(design.replicates), simulated)
-    spread = _power_of_norm(losses - losses.mean(), 1)
-    standard_error = spread / jnp.sqrt(design.replicates * (design.replicates - 1.0))
-    requirements["`r` must be finite and at least 1."] = is_finite(r) & (r >= 1)
-    return Risk(losses.mean(), standard_error, losses, undefined.mean()), requirements
+    losses, undefined, doubts, requirements = over_replicates(score, key, model, design, replicates, budget)
+    requirements |= trusted(doubts.mean()) | {"`r` must be finite and at least 1.": is_finite(r) & (r >= 1)}
+    return Risk(losses.mean(), standard_error(losses), losses, undefined.mean()), requirements
 
 
-def _power_of_norm(vectors: Float[Array, "... size"], r: Numbers | int) -> Float[Array, "..."]:
-    """‖v‖^r along the last axis, without overflow in the squares and with a finite gradient at 0."""
-    top = jax.lax.stop_gradient(abs(vectors).max(-1))
-    top = jnp.where(jnp.isfinite(top) & (top > 0), top, 1)
-    squares = ((vectors / top[..., None]) ** 2).sum(-1)
-    return only_where(squares != 0, lambda squares: (top * jnp.sqrt(squares)) ** r, squares, 0)
+def loss(outcome: Outcome, true_value: Array, r: Numbers, fill: Numbers) -> Float[Array, ""]:
+    """One replicate's mean of |m_n − m|^r."""
+    value, defined = outcome
+    require_like(value, true_value)
+    return power_of_norm((jnp.where(defined, value, fill) - true_value).reshape(len(value), -1), r).mean()
+
+
+def undefined_share(outcome: Outcome) -> Float[Array, ""]:
+    _, defined = outcome
+    return (~defined.reshape(len(defined), -1).all(1)).mean(dtype=float)

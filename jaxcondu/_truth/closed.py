@@ -1,4 +1,6 @@
-"""The mean of h in closed form, for responses with independent coordinates."""
+"""The mean of h in closed form."""
+
+from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
@@ -7,45 +9,60 @@ from jaxtyping import Array, Float
 
 from .. import statistics
 from .._numerics import only_where
+from ..laws import Gaussian, Law
 
-Moments = Float[Array, "k *s"]
+
+def closed_form(statistic: statistics.Elementary, laws: Sequence[Law], row: tuple[int, ...]) -> Array | None:
+    moments = [each for law in laws if (each := law.moments())]
+    if not moments:
+        return None
+    means = jnp.stack([mean.reshape(row) for mean, _ in moments])
+    covariances = jnp.stack([covariance for _, covariance in moments])
+    value = _from_moments(statistic, means, covariances.sum(0))
+    if value is None and isinstance(laws[0], Gaussian):
+        return _under_normal(statistic, means, covariances)
+    return value
 
 
-def from_moments(statistic: statistics.Elementary, mean: Moments, deviation: Moments) -> Array | None:
-    """For any law, if h needs only each slot's mean and standard deviation."""
+def _from_moments(statistic: statistics.Elementary, means: Array, total: Float[Array, "s s"]) -> Array | None:
+    """For any law, if h needs only each slot's mean and the total of their covariances."""
     match statistic:
-        case statistics.Mean() | statistics.Product() | statistics.Covariance():
-            return statistic.h(*mean)
-        case statistics.Variance():
-            return statistic.h(*mean) + (deviation**2).sum() / 2
+        case statistics.Mean() | statistics.Product():
+            return statistic.h(*means)
+        case statistics.Variance() | statistics.Covariance():
+            return statistic.h(*means) + total[0, -1] / 2
         case statistics.Correlation():
-            return statistic.h(*mean) + jnp.pad((deviation**2).sum(0), (1, 0))
+            return statistic.h(*means) + jnp.append(total[0, 1], jnp.diag(total))
     return None
 
 
-def under_normal(statistic: statistics.Elementary, mean: Moments, deviation: Moments) -> Array | None:
+def _under_normal(statistic: statistics.Elementary, means: Array, covariances: Array) -> Array | None:
     """For normal laws, if h is one of the statistics with a jump or a kink."""
 
-    def difference(slot: int) -> tuple[Array, Array]:
+    def difference(slot: int, column: int = 0) -> tuple[Array, Array]:
         """The mean and the standard deviation of y_1 less this slot's response."""
-        variance = deviation[0] ** 2 + deviation[slot] ** 2
-        return mean[0] - mean[slot], only_where(variance > 0, jnp.sqrt, variance, 0)
+        variance = (covariances[0] + covariances[slot])[column, column]
+        return (means[0] - means[slot]).ravel()[column], only_where(variance > 0, jnp.sqrt, variance, 0)
+
+    def mean_distance() -> Array:
+        gap, spread = difference(1)
+        z = _standardised(gap, spread)
+        return gap * erf(z / np.sqrt(2)) + spread * np.sqrt(2 / np.pi) * jnp.exp(-(z**2) / 2)
 
     match statistic:
         case statistics.Greater():
             return ndtr(_standardised(*difference(1)))
         case statistics.GiniMeanDifference():
-            gap, spread = difference(1)
-            density = jnp.exp(-(_standardised(gap, spread) ** 2) / 2) / np.sqrt(2 * np.pi)
-            return gap * _mean_sign(gap, spread) + 2 * spread * density
+            return mean_distance()
+        case statistics.Maximum(order=2):
+            return (means.sum() + mean_distance()) / 2
         case statistics.KendallTau():
-            gap, spread = difference(1)
-            tau = _mean_sign(gap, spread).prod()
-            return tau if statistic.variant == "a" else jnp.append(tau, (gap != 0) | (spread > 0))
+            u, v = difference(1, 0), difference(1, 1)
+            tau = _mean_of_signs(u, v, covariances.sum(0)[0, 1])
+            untied = [(gap != 0) | (spread > 0) for gap, spread in (u, v)]
+            return tau if statistic.variant == "a" else jnp.stack([tau, *untied])
         case statistics.SpearmanRho():
-            return 3 * _mean_sign(*difference(1))[0] * _mean_sign(*difference(2))[1]
-        case statistics.Maximum():
-            return _expected_maximum(mean, deviation)
+            return 3 * _mean_of_signs(difference(1, 0), difference(2, 1), covariances[0, 0, 1])
     return None
 
 
@@ -54,15 +71,15 @@ def _standardised(gap: Array, spread: Array) -> Array:
     return jnp.where(spread > 0, gap / jnp.where(spread > 0, spread, 1), 40 * jnp.sign(gap))
 
 
-def _mean_sign(gap: Array, spread: Array) -> Array:
-    return erf(_standardised(gap, spread) / np.sqrt(2))
-
-
-def _expected_maximum(mean: Float[Array, " k"], deviation: Float[Array, " k"]) -> Float[Array, ""]:
-    """The top edge less ∫ P(maximum ≤ t) dt, by Gauss-Legendre on panels that resolve every slot's law."""
-    edges = jnp.sort((mean + deviation * np.array([-8, -4, -2, 0, 2, 4, 8])[:, None]).ravel())
-    nodes, weights = np.polynomial.legendre.leggauss(12)
-    half = jnp.diff(edges)[:, None] / 2
-    t = edges[:-1, None] + half * (nodes + 1)
-    below = ndtr(_standardised(t[..., None] - mean, deviation)).prod(-1)
-    return edges[-1] - (half * weights * below).sum()
+def _mean_of_signs(u: tuple[Array, Array], v: tuple[Array, Array], covariance: Array) -> Array:
+    """E sign(U)·sign(V) for a normal pair. Its derivative in their correlation is four times a density."""
+    a, b, spreads = _standardised(*u), _standardised(*v), u[1] * v[1]
+    rho = covariance / jnp.where(spreads > 0, spreads, 1)
+    inside = abs(rho) < 1 - 2 * jnp.finfo(rho.dtype).eps
+    angle = jnp.where(inside, jnp.arcsin(jnp.where(inside, rho, 0)), jnp.sign(rho) * np.pi / 2)
+    # The nodes crowd towards the end, where the density changes quickly if the correlation is near ±1.
+    nodes, weights = np.polynomial.legendre.leggauss(32)
+    t = (nodes + 1) / 2
+    angles = angle * (1 - t**2)
+    density = jnp.exp(-(((a - b * jnp.sin(angles)) / jnp.cos(angles)) ** 2 + b**2) / 2)
+    return erf(a / np.sqrt(2)) * erf(b / np.sqrt(2)) + 2 / np.pi * angle * (weights * t * density).sum()

@@ -1,9 +1,9 @@
 """m(x_1, …, x_k): the mean of h when each slot's response is drawn independently from its conditional law."""
 
-import dataclasses
+import functools
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,19 +11,29 @@ from jaxtyping import Array, Float
 
 from .._budget import DEFAULT_BUDGET, Budget
 from .._checks import Requirements, all_of, compiled, require_instance, whole_number
-from .._contraction.batching import map_tiles
-from .._contraction.engines import choose_engine
-from .._contraction.engines.base import Block, Job, Weighed, ratio, response_order, slot_indices
-from .._contraction.engines.masked import Masked
-from .._numerics import product
+from .._contraction.batching import choose, map_pending, map_tiles, unless_idle
+from .._contraction.engines.base import slot_indices
 from .._queries import Queries, as_queries
+from ..laws import Finite, Law
+from ..laws._base import Continuous
 from ..models import Model
-from ..models._base import LocationScale, Posterior
-from ..processes._marginals import Gaussian
-from ..statistics import Custom, Elementary, Statistic, SumOfProducts
-from ..statistics._base import ONE, Outcome
-from .closed import from_moments, under_normal
-from .lattice import rule
+from ..statistics import Custom, Elementary, Statistic
+from .methods import Integral, Method, Problem
+
+Points = Sequence[Float[Array, "queries d"]]
+
+
+class Target(NamedTuple):
+    # m at each query, and NaN where it is undefined.
+    value: Float[Array, "queries ..."]
+    # The estimated error over what is allowed. It is NaN where the law or the mean of h does not exist.
+    doubt: Float[Array, " queries"]
+    requirements: Requirements
+
+    @property
+    def mean_doubt(self) -> Float[Array, ""]:
+        """What matters to an average over points, which a rare hard one should not stop."""
+        return jnp.minimum(self.doubt, 1e4).mean()
 
 
 def truth(
@@ -31,11 +41,14 @@ def truth(
 ) -> Float[Array, "..."]:
     """The limit of `estimate` on a model's samples: m(x_1, …, x_k) = ∫ h(y_1, …, y_k) Π_j P(dy_j | X = x_j).
 
+    For a built-in statistic the quadrature is refined until its estimated error is below 1e-4, and it is an
+    error if that cannot be done.
+
     Args:
         statistic: h, from `jaxcondu.statistics`.
         model: from `jaxcondu.models`.
         at: queries, as for `estimate`.
-        nodes: the number of quadrature nodes, where there is no closed form. The default suits the order.
+        nodes: use one rule with this many nodes where there is no closed form, and accept all but a gross error.
         budget: limits on memory and work.
 
     Example:
@@ -47,7 +60,7 @@ def truth(
     require_instance(statistic, Statistic, "statistic", "jaxcondu.statistics.Variance()")
     require_instance(model, Model, "model", "jaxcondu.models.Regression(...)")
     require_instance(budget, Budget, "budget", "jaxcondu.Budget(memory=2e9)")
-    queries = as_queries(at, statistic.order, math.prod(model.shapes()[0]))
+    queries = as_queries(at, statistic.order, math.prod(model.covariate_type().shape))
     return _truth(statistic, model, queries, None if nodes is None else whole_number(nodes, "nodes"), budget)
 
 
@@ -55,131 +68,89 @@ def truth(
 def _truth(
     statistic: Statistic, model: Model, queries: Queries, nodes: int | None, budget: Budget
 ) -> tuple[Array, Requirements]:
-    value, requirements = target(statistic, model, queries.as_tuples(), nodes, budget)
-    return value.reshape(queries.shape + value.shape[1:]), requirements
+    value, doubt, requirements = target(statistic, model, queries.as_tuples(), nodes, budget)
+    return value.reshape(queries.shape + value.shape[1:]), requirements | trusted(doubt)
 
 
-def target(
-    statistic: Statistic,
-    model: Model,
-    points: tuple[Float[Array, "queries d"], ...],
-    nodes: int | None,
-    budget: Budget,
-) -> tuple[Float[Array, "queries ..."], Requirements]:
-    """m at each query, and NaN where it is undefined."""
-    point_shape, shape = model.shapes()
-    points = tuple(slot.reshape(-1, *point_shape) for slot in points)
-    hidden = isinstance(model.conditional(jnp.zeros(point_shape)), Posterior)
-    expect = _under_posterior if hidden else _under_location_scale
-    means, requirements = [], {}
-    for part in statistic.parts():
-        slots = tuple(points[slot] for slot in slot_indices(len(points), part.order))
-        mean, needs = expect(part, model, slots, shape, nodes, budget)
-        means.append(mean)
-        requirements = all_of(requirements, needs)
-    value, defined = jax.vmap(lambda means: statistic.assemble(iter(means)))(means)
-    return jnp.where(defined, value, jnp.nan), requirements
+def trusted(doubt: Array) -> Requirements:
+    return {
+        "The truth cannot be had at some point. The model cannot give that covariate; or one of its functions, or "
+        "h, is not finite there; or h has no mean under the law's tails; or a rank statistic met a singular law, "
+        "or a transform that is not strictly monotone.": ~jnp.isnan(doubt),
+        "The truth cannot be had to its stated accuracy. The conditional law is too narrow or too rough, or its "
+        "tails are too heavy, or a point lies far out. Pass `nodes`, or a larger `nodes`, to choose the rule "
+        "yourself.": doubt <= 1,
+    }
 
 
-def _under_location_scale(
-    part: Elementary,
-    model: Model,
-    slots: Sequence[Array],
-    shape: tuple[int, ...],
-    nodes: int | None,
-    budget: Budget,
-) -> tuple[Outcome, Requirements]:
-    k, row = part.order, part.prepare(jnp.zeros((1, *shape))).shape[1:]
-    dimensions = math.prod(row) * (1 if isinstance(part, SumOfProducts) else k)
-    count = nodes or (4096 if dimensions < 3 else 65521)
-
-    def expect(points: Sequence[Array]) -> tuple[Outcome, Requirements]:
-        laws = [law for point in points if isinstance(law := model.conditional(point), LocationScale)]
-        noise = laws[0].noise
-        location = jnp.stack([law.location for law in laws]).reshape(k, *row)
-        scale = jnp.stack([law.scale for law in laws]).reshape(k, *row)
-        mean, deviation = noise.moments()
-        moments = location + scale * mean, abs(scale) * deviation
-        value = from_moments(part, *moments)
-        if value is None and isinstance(noise, Gaussian):
-            value = under_normal(part, *moments)
-        if value is not None:
-            return ratio(value, jnp.ones(())), {}
-        if part.shift_invariant is True:
-            location -= location[0]
-
-        if isinstance(part, SumOfProducts):
-            draws, log_weights = rule(noise, count, row)
-            y = location[:, None] + scale[:, None] * draws
-            factors = [
-                product("n,kn...->k...", jax.nn.softmax(log_weights), f)
-                for f in jax.vmap(jax.vmap(part.factors))(y)
-            ]
-            terms = [
-                jnp.asarray(c, float) * math.prod(factors[f][slot] for slot, f in enumerate(term) if f != ONE)
-                for term, c in part.terms().items()
-            ]
-            return ratio(sum(terms[1:], terms[0]), jnp.ones(())), {}
-
-        draws, log_weights = rule(noise, count, (k, *row))
-        responses = [location[slot] + scale[slot] * draws[:, slot] for slot in range(k)]
-        weights = jax.nn.softmax(log_weights)
-        for slot, y in enumerate(responses):
-            if (eligible := part.eligible(y)) is not None:
-                weights *= eligible[slot]
-        total = product("n,n...->...", weights, jax.vmap(part.h)(*responses))
-        needs = part.response_requirements(jnp.concatenate(responses))
-        return ratio(total, weights.sum()), all_of(needs)
-
-    outputs = jax.eval_shape(part.h, *jnp.zeros((k, *row))).size
-    return map_tiles(expect, slots, budget.capacity(8 * count * (k * math.prod(row) + outputs), 256))
+def target(statistic: Statistic, model: Model, points: Points, nodes: int | None, budget: Budget) -> Target:
+    """For a point in each slot, or one for all of them."""
+    points, requirements = _as_covariates(model, points)
+    if model.own_truth is not None:
+        slots = [points[slot] for slot in slot_indices(len(points), statistic.order)]
+        value = jnp.asarray(jax.vmap(functools.partial(model.own_truth, statistic))(*slots), float)
+        return Target(value, jnp.zeros(len(value)), requirements)
+    parts = [_integrate(part, model.conditional, points[: part.order], nodes, budget) for part in statistic.parts()]
+    value, defined = jax.vmap(lambda means: statistic.assemble(iter(means)))([part.mean for part in parts])
+    doubt = jnp.stack([part.doubt for part in parts]).max(0)
+    return Target(jnp.where(defined, value, jnp.nan), doubt, all_of(requirements, *(p.requirements for p in parts)))
 
 
-def _under_posterior(
-    part: Elementary,
-    model: Model,
-    slots: Sequence[Array],
-    shape: tuple[int, ...],
-    nodes: int | None,
-    budget: Budget,
-) -> tuple[Outcome, Requirements]:
-    """Run the estimator's own engines on nodes of the prior, weighted by their likelihood.
+def consecutive_target(part: Elementary, model: Model, points: Points, nodes: int | None, budget: Budget) -> Target:
+    """The mean of h given k consecutive covariates: Harel and Puri's (1.2)."""
+    points, requirements = _as_covariates(model, points)
+    stacked = Custom(lambda y: part.h(*part.prepare(y)), order=1)
+    (value, _), doubt, _ = _integrate(stacked, model.consecutive, [jnp.stack(points, 1)], nodes, budget)
+    return Target(value, doubt, requirements)
 
-    Each slot has nodes of its own, which lie between the other slots'. No tuple is then excluded or tied.
-    """
-    k, dimensions = part.order, math.prod(shape)
-    count = nodes or (2048 if dimensions == 1 else 4096)
-    row = part.prepare(jnp.zeros((1, *shape))).shape[1:]
-    job = Job(part, k * count, row, k == 1, len(slots[0]), k * dimensions, budget)
-    engine = choose_engine(job)
-    if isinstance(engine, Masked):
-        count = nodes or min(count, round(2 ** (24 / k)))
-        engine = Masked(dataclasses.replace(job, n=count, d=k * k * dimensions))
 
-    def posterior(point: Array) -> Posterior:
-        law = model.conditional(point)
-        assert isinstance(law, Posterior)
-        return law
+def _as_covariates(model: Model, points: Points) -> tuple[list[Array], Requirements]:
+    """In the shape and the type of the model's own."""
+    covariate = model.covariate_type()
+    typed = [slot.reshape(-1, *covariate.shape).astype(covariate.dtype) for slot in points]
+    if jnp.issubdtype(covariate.dtype, jnp.floating):
+        return typed, {}
+    whole = jnp.array([(own.ravel() == slot.ravel()).all() for own, slot in zip(typed, points)])
+    return typed, {"This model's covariates are whole numbers, so `at` must hold whole numbers too.": whole.all()}
 
-    prior = posterior(jnp.zeros(slots[0].shape[1:])).prior
-    rules = [rule(prior, count, shape, (slot + 0.5) / k) for slot in range(k)]
-    y, present = part.prepare(jnp.concatenate([states for states, _ in rules])), jnp.ones(k * count, bool)
-    order = response_order(y, present) if engine.needs_order else slice(None)
-    sums = engine.bind(Block(y[order], present, tuple(slice(j * count, (j + 1) * count) for j in range(k))))
 
-    def expect(points: Sequence[Array]) -> tuple[Outcome, Array]:
-        weights = [
-            jax.nn.softmax(log_weights + jax.vmap(posterior(point).log_likelihood)(states))
-            for point, (states, log_weights) in zip(points, rules)
-        ]
-        vectors = tuple(jnp.pad(w, (j * count, (k - 1 - j) * count))[order] for j, w in enumerate(weights))
-        return ratio(*sums(Weighed(vectors))), jnp.stack([weight.max() for weight in weights]).max()
+def _integrate(
+    part: Elementary, law_at: Callable[[Array], Law], points: Points, nodes: int | None, budget: Budget
+) -> Integral:
+    """Each method takes the queries that the one before it left in doubt."""
+    example = jnp.zeros_like(points[0], shape=points[0].shape[1:])
+    first, *others = Problem(part, law_at(example), _nodes_are_shared(law_at, points[0]), nodes).methods()
 
-    mean, heaviest = map_tiles(expect, slots, engine.queries)
-    # With nodes a standard deviation apart, the heaviest holds 0.4 in each dimension. That suits a smooth h.
-    limit = 0.4**dimensions if isinstance(part, SumOfProducts | Custom) else min(0.4**dimensions, 0.1)
-    message = (
-        f"{count:,} nodes do not resolve the state's conditional law at every point: it is narrow, or a point "
-        "lies far in the tails or outside the support. Pass a larger `nodes`."
-    )
-    return mean, {message: heaviest <= limit, **part.response_requirements(y)}
+    def run(method: Method, pending: Array | None) -> Integral:
+        def one(points: Sequence[Array]) -> Integral:
+            laws = [law_at(point) for point in points]
+            mean, doubt, requirements = method.integrate([laws[j] for j in slot_indices(len(laws), part.order)])
+            return Integral(mean, jnp.where(jnp.isfinite(mean[0]).all(), doubt, jnp.nan), requirements)
+
+        most = budget.capacity(method.floats, min(256, max(2**23 // method.floats, 2)))
+        return map_tiles(one, points, most) if pending is None else map_pending(one, points, pending, most)
+
+    result = run(first, None)
+    for method in others:
+        pending = ~(result.doubt <= 1)
+        result = choose(pending, unless_idle(pending, functools.partial(run, method, pending)), result)
+    return result
+
+
+def _nodes_are_shared(law_at: Callable[[Array], Law], points: Array) -> bool:
+    """Whether the point changes only the nodes' weights, as it does in a posterior."""
+
+    def node(point: Array) -> tuple[Any, Any]:
+        law = law_at(point)
+        if isinstance(law, Continuous):
+            return law.transport(jnp.zeros(law.dimension))
+        return (law.values, law.probabilities) if isinstance(law, Finite) else (None, None)
+
+    def varies(index: int) -> bool:
+        try:
+            jax.eval_shape(jax.vmap(lambda point: node(point)[index], out_axes=None), points)
+        except ValueError:  # it has an axis of points
+            return True
+        return False
+
+    return varies(1) and not varies(0)

@@ -4,53 +4,121 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from jaxtyping import Array, PRNGKeyArray
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from .._checks import Requirements, is_positive, require_instance
-from .._inputs import Numbers, as_function, as_parameter
+from .._checks import Requirements, is_finite, is_positive, require_instance
+from .._inputs import Numbers, as_parameter
+from .._numerics import product
+from ..laws import Gaussian, Law
+from ..laws._base import Continuous, Derived, Node, independent_log_density, scaled
+from ..laws._gaussian import gram, root
 from ..processes import Process
-from ._base import Model, Posterior, as_noise, draw_noise, evaluate
+from ..processes._derived import slowest_rate
+from ._base import Curve, Model, as_curve, as_noise, draw_noise, evaluate, has_columns
 
 
 class Latent(Model):
-    """X_i = link(Y_i) + scale·ε_i, where the response Y is the hidden state. Harel and Puri (3.4).
+    """X_i = link(Y_i) + scale·ε_i, where the response Y is the hidden state. Harel and Puri (3.4) to (3.7).
 
     Args:
         state: the process Y.
-        link: a function of one state, returning a scalar or a vector.
+        link: a function of one state, returning a scalar or a vector. A number or a matrix stands for a linear
+            link, whose truth has a closed form if the state and the noise are Gaussian.
         scale: a positive number, or one for each coordinate of X.
         noise: the process ε, independent of Y. The default is independent standard normal.
     """
 
     state: Process
-    link: Callable
+    link: Curve
     scale: Numbers
     noise: Process
 
-    def __init__(self, state: Process, link: Callable, scale: Any = 1.0, noise: Process | None = None):
+    def __init__(self, state: Process, link: Any, scale: Any = 1.0, noise: Process | None = None):
         require_instance(state, Process, "state", "jaxcondu.processes.AR1(0.8)")
         self.state = state
-        self.link = as_function(link, "link")
+        self.link = as_curve(link, "link", axes=2)
         self.scale = as_parameter(scale, "scale", axes=1)
         self.noise = as_noise(noise)
 
     def requirements(self) -> Requirements:
-        return {"`scale` must be positive and finite.": is_positive(self.scale)}
+        return {
+            "`link` must be finite.": callable(self.link) or is_finite(self.link),
+            "`scale` must be positive and finite.": is_positive(self.scale),
+        }
 
     def draw(self, key: PRNGKeyArray, n: int) -> tuple[Array, Array]:
         for_state, for_noise = jax.random.split(key)
         y = self.state.draw(for_state, n)
         signal = jax.vmap(self._signal)(y)
-        return signal + self.scale * draw_noise(self.noise, for_noise, signal.shape), y
+        return signal + self.scale * draw_noise(self.noise, for_noise, n, signal.shape[1:]), y
 
-    def conditional(self, point: Array) -> Posterior:
-        def log_likelihood(state: Array) -> Array:
-            return self.noise.marginal().log_density((point - self._signal(state)) / self.scale).sum()
+    def conditional(self, point: Array) -> Law:
+        prior, noise = self.state.marginal(), self.noise.marginal()
+        columns = has_columns(self.noise, point.shape)
+        if not callable(self.link) and isinstance(prior, Gaussian) and isinstance(noise, Gaussian):
+            errors = (noise.repeated(len(point)) if columns else noise).affine(0, self.scale)
+            return _kalman(prior, self._signal, errors, point)
+        return _observe(prior, lambda state: (point - self._signal(state)) / self.scale, noise, columns)
 
-        return Posterior(self.state.marginal(), log_likelihood)
+    def consecutive(self, points: Array) -> Law:
+        k, columns = len(points), has_columns(self.noise, points.shape[1:])
+
+        def residual(states: Array) -> Array:
+            residuals = (points - jax.vmap(self._signal)(states)) / self.scale
+            return residuals.T if columns else residuals
+
+        return _observe(self.state.consecutive(k), residual, self.noise.consecutive(k), columns)
+
+    def mixing_rate(self) -> ArrayLike:
+        return slowest_rate(self.state, self.noise)
 
     def _signal(self, state: Array) -> Array:
-        signal = evaluate(self.link, state, "link")
-        if self.scale.shape not in ((), (1,), signal.shape):
+        if callable(self.link):
+            signal = evaluate(self.link, state, "link")
+        elif self.link.shape[-1:] in ((), (state.size,)) or (self.link.ndim, state.ndim) == (1, 0):
+            signal = scaled(jnp.asarray(self.link), state)
+        else:
+            raise ValueError(f"`link` has shape {self.link.shape}, but a state has shape {state.shape}.")
+        if self.scale.shape not in ((), signal.shape) and not (self.scale.shape == (1,) and signal.ndim):
             raise ValueError(f"`scale` has shape {self.scale.shape}, but `link` returns shape {signal.shape}.")
         return signal
+
+
+def _observe(prior: Law, residual: Callable[[Array], Array], noise: Law, columns: bool) -> Law:
+    """The posterior, given that `residual(state)` is a draw of the noise, or with `columns` several."""
+
+    def log_density(value: Array, blur: Array | None = None) -> Array:
+        return independent_log_density(noise, value, blur) if columns else noise.log_density(value, blur)
+
+    if noise.has_jumps and isinstance(prior, Continuous):
+        return _Blurred(prior, residual, log_density)
+    return prior.given(lambda state: log_density(residual(state)))
+
+
+class _Blurred(Derived):
+    """A posterior whose density jumps. Averaged over a grid's cells, a jump costs the square of their width."""
+
+    residual: Callable[[Array], Array]
+    noise_log_density: Callable[[Array, Array | None], Array]
+
+    @property
+    def blurred(self) -> bool:
+        return True
+
+    def transport(self, z: Array, cell: float = 0) -> Node:
+        state, log_ratio = self.base.transport(z)
+        slopes = jax.lax.stop_gradient(jax.jacfwd(lambda z: self.residual(self.base.transport(z)[0]))(z))
+        blur = cell * jnp.linalg.norm(slopes, axis=-1) if cell else None
+        return state, log_ratio + self.noise_log_density(self.residual(state), blur)
+
+
+def _kalman(prior: Gaussian, link: Callable[[Array], Array], errors: Gaussian, point: Array) -> Gaussian:
+    """The posterior under a linear link. Its covariance is formed as a sum of squares, which cannot cancel."""
+    seen = jax.vmap(lambda column: link(column.reshape(prior.shape)).ravel(), 1, 1)(prior.root)
+    cross = product("ik,jk->ij", seen, prior.root)
+    gain = jnp.linalg.solve(gram(seen) + gram(errors.root), cross).T
+    surprise = (point - link(prior.mean) - errors.mean).ravel()
+    parts = prior.root - product("ij,jk->ik", gain, seen), product("ij,jk->ik", gain, errors.root)
+    mean = prior.mean + product("ij,j->i", gain, surprise).reshape(prior.shape)
+    return Gaussian(mean, root(gram(jnp.hstack(parts))))

@@ -4,6 +4,7 @@ from ._base import Elementary, Ranked, Statistic, SumOfProducts
 from ._combined import Combined
 from ._concordance import KendallTau, SpearmanRho
 from ._custom import Custom, Separable
+from ._label import Label
 from ._moments import CentralMoment, Correlation, Covariance, Mean, Product, Variance
 from ._ordered import AUC, GiniMeanDifference, Greater, Maximum
 
@@ -18,6 +19,7 @@ __all__ = [
     "GiniMeanDifference",
     "Greater",
     "KendallTau",
+    "Label",
     "Maximum",
     "Mean",
     "Product",

@@ -1,0 +1,107 @@
+"""Replicates: a sample from a model, and test points that are independent of it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+
+from ._budget import Budget
+from ._checks import require_instance, require_key, whole_number
+from ._contraction.batching import map_batches, map_tiles
+from ._measures import Measure, as_measure
+from ._numerics import power_of_norm
+from .models import Model
+from .processes._time import for_excerpts
+
+# A point for each slot, or one for all of them.
+Points = tuple[Float[Array, "points d"], ...]
+
+
+class Design(NamedTuple):
+    """The sizes of a simulation, which are static."""
+
+    n: int
+    order: int
+    measure: Measure
+    points: int
+    nodes: int | None = None
+    batch_size: int | None = None
+
+    def simulated(self, budget: Budget) -> int:
+        """How many replicates to draw at once. It is light work, which even a CPU does best in batches."""
+        size = self.n + self.points
+        return self.batch_size or budget.capacity(256 * size, 2**17 // size)
+
+    def estimated(self, budget: Budget) -> int:
+        """How many to estimate on at once."""
+        size = self.n * self.points
+        return self.batch_size or budget.capacity(64 * self.order * size, 2**19 // size)
+
+
+class Replicate(NamedTuple):
+    x: Float[Array, "n ..."]
+    y: Float[Array, "n ..."]
+    points: Points
+    # For an estimator that draws random numbers of its own.
+    key: PRNGKeyArray
+
+
+def as_design(n: Any, order: int, measure: Any, points: Any, nodes: Any, batch_size: Any) -> Design:
+    return Design(
+        whole_number(n, "n", least=order),
+        order,
+        as_measure(measure, order),
+        whole_number(points, "points"),
+        None if nodes is None else whole_number(nodes, "nodes"),
+        None if batch_size is None else whole_number(batch_size, "batch_size"),
+    )
+
+
+def require_setting(key: Any, model: Any, budget: Any) -> None:
+    require_key(key)
+    require_instance(model, Model, "model", "jaxcondu.models.Regression(...)")
+    require_instance(budget, Budget, "budget", "jaxcondu.Budget(memory=2e9)")
+
+
+def draw_sample(key: PRNGKeyArray, model: Model, n: int, index: Array) -> tuple[Array, Array, PRNGKeyArray]:
+    """Replicate `index`'s x and y, and its estimator's key."""
+    keys = jax.random.split(jax.random.fold_in(key, index))
+    return *model.draw(keys[0], n), keys[1]
+
+
+def draw_points(key: PRNGKeyArray, model: Model, design: Design, index: Array) -> Points:
+    """Replicate `index`'s draws from μ. Models are stationary from their first value, so short paths serve."""
+    k, count, model = design.order, design.points, for_excerpts(model, design.n)
+    paths, length = {"joint": (1, k), "product": (k, 1), "diagonal": (1, 1)}[design.measure]
+    keys = jax.random.split(jax.random.fold_in(key, index), 2 + count * paths)[2:]
+    points = jax.vmap(lambda key: model.draw(key, length)[0].astype(float))(keys)
+    return tuple(points.reshape(count, paths * length, -1).swapaxes(0, 1))
+
+
+def over_replicates(
+    score: Callable[[Replicate, Budget], PyTree],
+    key: PRNGKeyArray,
+    model: Model,
+    design: Design,
+    replicates: int,
+    budget: Budget,
+) -> PyTree:
+    """`score` of each replicate, given its share of the budget."""
+    simulated = min(replicates, design.simulated(budget))
+    estimated = min(simulated, design.estimated(budget))
+
+    def simulate(index: Array) -> Replicate:
+        x, y, own_key = draw_sample(key, model, design.n, index)
+        return Replicate(x.astype(float), y.astype(float), draw_points(key, model, design, index), own_key)
+
+    def run(indices: Int[Array, " batch"]) -> PyTree:
+        return map_tiles(lambda one: score(one, budget.split(estimated)), jax.vmap(simulate)(indices), estimated)
+
+    return map_batches(run, jnp.arange(replicates), simulated)
+
+
+def standard_error(values: Float[Array, " count"]) -> Float[Array, ""]:
+    """Of their mean. For a single value it is NaN."""
+    return power_of_norm(values - values.mean(), 1) / jnp.sqrt(len(values) * (len(values) - 1.0))

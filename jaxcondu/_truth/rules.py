@@ -1,0 +1,100 @@
+"""Quadrature rules for standard normal coordinates, and the nodes that they give a law.
+
+Gauss-Hermite rules converge slowly where an integrand jumps or has a kink. An even grid is as fast on smooth
+ones, and shows when it is too coarse. A rank-1 lattice serves more dimensions, and unlike a grid does not line its
+nodes up along y_1 = y_2, which is where an h usually jumps.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import ndtri
+from jaxtyping import Array, Float
+
+from .._numerics import product
+from ..laws import Finite, Law
+from ..laws._base import Continuous
+
+
+class Nodes(NamedTuple):
+    y: Float[Array, "count ..."]
+    # They sum to 1.
+    weights: Float[Array, " count"]
+
+
+class Grid(NamedTuple):
+    """Even steps from −reach to reach in each coordinate. `offset`, in (0, 1), is their place in a cell."""
+
+    side: int
+    dimension: int
+    reach: float
+    offset: float = 0.5
+
+    @property
+    def count(self) -> int:
+        return self.side**self.dimension
+
+    @property
+    def axis(self) -> Float[Array, " side"]:
+        return (jnp.arange(self.side) - self.side / 2 + self.offset) * (2 * self.reach / self.side)
+
+    def nodes(self, law: Law) -> Nodes:
+        z = jnp.stack(jnp.meshgrid(*[self.axis] * self.dimension, indexing="ij")).reshape(self.dimension, -1)
+        return transported(law, z, -(z**2).sum(0) / 2, 2 * self.reach / self.side)
+
+    def error(self, terms: Float[Array, " count"], blurred: bool) -> Float[Array, ""]:
+        """A bound, in practice, on the error of a sum over the grid.
+
+        The error is the integrand's spectrum at the grid's frequency. That cannot be seen, but the spectrum at
+        almost half of it can, and is larger. Mass at the ends shows that the grid is too short.
+        """
+        phases = np.outer(np.arange(self.side), [0.83, 0.96]) * np.pi
+        probes = np.column_stack([np.cos(phases), np.sin(phases)])
+        probes = jnp.column_stack([probes, abs(self.axis) > self.reach - 0.25])
+        cube, errors = terms.reshape((self.side,) * self.dimension), []
+        for axis in range(self.dimension):
+            seen = product("ls,sp->lp", jnp.moveaxis(cube, axis, -1).reshape(-1, self.side), probes)
+            ripple = jnp.hypot(seen[:, :2], seen[:, 2:4]).sum(0).max()
+            errors.append((8 * ripple**2 if blurred else ripple / 2) + abs(seen[:, 4]).sum())
+        return jnp.stack(errors).max()
+
+
+def lattice(count: int, dimension: int) -> tuple[Float[Array, "dimension count"], Float[Array, " count"]]:
+    """Standard normal nodes and their log-weights."""
+    cells = np.outer(_generator(count, dimension), np.arange(count)) % count
+    # Each coordinate gets an offset of its own, so that no two are ever equal.
+    u = jnp.asarray((cells + (0.5 + np.arange(dimension)[:, None]) / dimension) / count)
+    u = jnp.minimum(u, 1 - 2**-24)
+    if dimension > 4:  # a product of fading weights would leave few nodes that count
+        return ndtri(u), jnp.zeros(count)
+    # These weights fade towards 0 and 1, which makes the integrand periodic.
+    z = jnp.log(u) - jnp.log1p(-u)
+    return z, (-(z**2) / 2 - jnp.log(u * (1 - u))).sum(0)
+
+
+def transported(law: Law, z: Float[Array, "dimension count"], log_weights: Array, cell: float = 0) -> Nodes:
+    assert isinstance(law, Continuous)
+    y, log_ratio = jax.vmap(lambda z: law.transport(z, cell), 1)(z)
+    return Nodes(jnp.asarray(y, float), jax.nn.softmax(log_weights + log_ratio))
+
+
+def listed(law: Law) -> Nodes:
+    assert isinstance(law, Finite)
+    return Nodes(law.values.astype(float), law.probabilities)
+
+
+@functools.cache
+def _generator(count: int, dimensions: int) -> tuple[int, ...]:
+    """Choose one coordinate at a time, to minimise the worst error over smooth periodic functions."""
+    steps = np.arange(count)
+    error = 1 + 2 * np.pi**2 * ((steps / count) ** 2 - steps / count + 1 / 6) * min(1, 4 / dimensions**2)
+    units = steps[np.gcd(steps, count) == 1]
+    candidates = np.random.default_rng(0).permutation(units)[: max(32, 2**24 // count)]
+    chosen, so_far = [1], error
+    for _ in range(1, dimensions):
+        chosen.append(int(min(candidates, key=lambda step: so_far @ error[steps * step % count])))
+        so_far = so_far * error[steps * chosen[-1] % count]
+    return tuple(chosen)
