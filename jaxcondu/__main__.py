@@ -1,5 +1,5 @@
-"""`python -m jaxcondu` runs a consistency study."""
+"""`python -m jaxcondu`."""
 
-from ._consistency import main
+from ._command import main
 
 main()

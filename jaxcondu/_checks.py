@@ -91,6 +91,13 @@ def _nested_requirements(tree: PyTree) -> list[tuple[str, Any]]:
     return found
 
 
+def require_valid(tree: PyTree) -> None:
+    """Check again, outside any trace, what the constructors in a pytree did."""
+    for message, holds in _nested_requirements((tree,)):
+        if not np.all(holds):
+            raise ValueError(message)
+
+
 def _spoiled_unless(valid: Array, leaf: Any) -> Any:
     """NaN for floats, −1 for integers and False for booleans."""
     if not eqx.is_array(leaf):

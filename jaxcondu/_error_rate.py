@@ -110,7 +110,7 @@ def _error_rate(
 def class_probabilities(label: Label, model: Model, points: Points, design: Design, budget: Budget) -> Target:
     """Of a fresh tuple with these covariates."""
     law = consecutive_target if design.measure == "joint" else target
-    return law(label, model, points, design.nodes, budget)
+    return law(label, model, points, design.accuracy, budget)
 
 
 def rule_error(outcome: Outcome, chances: Float[Array, "points classes"]) -> tuple[Float[Array, ""], Requirements]:
@@ -130,7 +130,7 @@ def references(
     def group(index: Array) -> tuple[Array, Array, Array, Requirements]:
         points = draw_points(key, model, design, index)
         chances = class_probabilities(label, model, points, design, budget)
-        m = target(label, model, points, design.nodes, budget) if design.measure == "joint" else chances
+        m = target(label, model, points, design.accuracy, budget) if design.measure == "joint" else chances
         limit = _errors(decide((m.value, jnp.ones_like(m.value, bool)))[0], chances.value)
         doubt = jnp.maximum(chances.mean_doubt, m.mean_doubt)
         return 1 - chances.value.max(1), limit, doubt, all_of(chances.requirements)

@@ -1,5 +1,6 @@
 """The conditional U-statistic."""
 
+import math
 from typing import Any
 
 import jax.numpy as jnp
@@ -68,12 +69,20 @@ def as_problem(
     statistic: Statistic, weights: Weights, x: Any, y: Any, at: Any, sample_weight: Any, budget: Budget
 ) -> tuple[Sample, Queries]:
     """Check the kinds and shapes of `estimate`'s arguments, and turn the data into floats."""
+    require_aligned("columns", x=x, at=at)
+    sample, origin = as_sample(statistic, weights, x, y, sample_weight, budget)
+    return sample, as_queries(at, statistic.order, math.prod(sample.x.shape[1:]), origin)
+
+
+def as_sample(
+    statistic: Statistic, weights: Weights, x: Any, y: Any, sample_weight: Any, budget: Budget
+) -> tuple[Sample, np.ndarray | None]:
+    """The sample, and the origin to which its covariates were moved."""
     require_instance(statistic, Statistic, "statistic", "jaxcondu.statistics.Variance()")
     require_instance(weights, Weights, "weights", "jaxcondu.weights.Kernel(0.3)")
     require_instance(budget, Budget, "budget", "jaxcondu.Budget(memory=2e9)")
     require_aligned("index", x=x, y=y, sample_weight=sample_weight)
-    require_aligned("columns", x=x, at=at)
-    x, y = _as_table(x, "x", "d"), _as_table(y, "y", "s")
+    x, y = as_table(x, "x", "d"), as_table(y, "y", "s")
     if len(x) != len(y):
         raise ValueError(f"`x` has {len(x)} rows and `y` has {len(y)}. They must have one row an observation.")
     if sample_weight is not None:
@@ -82,13 +91,12 @@ def as_problem(
             raise ValueError(f"`sample_weight` must have shape ({len(x)},), not {sample_weight.shape}.")
 
     origin = None if isinstance(weights, Joint) else far_origin(x, sample_weight)
-    queries = as_queries(at, statistic.order, 1 if x.ndim == 1 else x.shape[1], origin)
     responses = tuple(_responses(part, y, sample_weight) for part in statistic.parts())
     sample = Sample(shifted(x, origin), responses, None if sample_weight is None else as_floats(sample_weight))
-    return sample, queries
+    return sample, origin
 
 
-def _as_table(value: Any, name: str, width: str) -> Numbers:
+def as_table(value: Any, name: str, width: str) -> Numbers:
     table = as_numbers(value, name)
     if table.ndim not in (1, 2) or 0 in table.shape[1:]:
         raise ValueError(f"`{name}` must have shape (n,) or (n, {width}), not {table.shape}.")

@@ -6,7 +6,7 @@ from typing import Any
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from ._checks import Checked, Requirements
 from ._inputs import Numbers, as_numbers, shifted
@@ -38,6 +38,8 @@ class Queries(Checked):
     points: tuple[Float[Numbers, "_ d"], ...]
     shape: tuple[int, ...] = eqx.field(static=True)
     crossed: bool = eqx.field(static=True)
+    # For cross-validation, the first and the last row of each stretch that a query must not see.
+    omitted: Int[Array, "queries stretches 2"] | None = None
 
     def requirements(self) -> Requirements:
         message = "`at` holds NaN, infinity or a number too large for the float type. Remove those points."

@@ -96,7 +96,7 @@ def _risk(
     def score(replicate: Replicate, budget: Budget) -> tuple[Array, Array, Array, Requirements]:
         x, y, points, key = replicate
         outcome, requirements = fit(statistic, weights, x, y, points, design.measure, key, budget)
-        truth = target(statistic, model, points, design.nodes, budget)
+        truth = target(statistic, model, points, design.accuracy, budget)
         requirements = all_of(requirements, truth.requirements)
         return loss(outcome, truth.value, r, fill), undefined_share(outcome), truth.mean_doubt, requirements
 

@@ -12,6 +12,7 @@ from ._checks import require_instance, require_key, whole_number
 from ._contraction.batching import map_batches, map_tiles
 from ._measures import Measure, as_measure
 from ._numerics import power_of_norm
+from ._truth.methods import TOLERANCE, Accuracy
 from .models import Model
 from .processes._time import for_excerpts
 
@@ -28,6 +29,11 @@ class Design(NamedTuple):
     points: int
     nodes: int | None = None
     batch_size: int | None = None
+
+    @property
+    def accuracy(self) -> Accuracy:
+        """No estimator's error is below the order of 1/√n, so a twentieth of that is enough for the truth."""
+        return Accuracy(self.nodes, min(max(0.05 / self.n**0.5, TOLERANCE), 2e-3))
 
     def simulated(self, budget: Budget) -> int:
         """How many replicates to draw at once. It is light work, which even a CPU does best in batches."""

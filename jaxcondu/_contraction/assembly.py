@@ -3,18 +3,29 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from .._compiler import stored
+from .._numerics import only_where
 from ..statistics import Elementary, Statistic
 from ..statistics._base import Outcome
 from ..weights import ProductWeights
 from .batching import take
-from .engines.base import Block, Engine, Sums, ratio, response_order
+from .engines.base import Block, Engine, Sums, Vectors, ratio, response_order
 from .engines.masked import Local
 from .sample import Rows
 from .weighing import Points, weigh
+
+
+class Influence(NamedTuple):
+    # The estimate's derivative in each row's log-weight. The estimator's error is close to their sum.
+    slopes: Float[Array, "... n"]
+    # Each row's share of the weight, on average over the slots.
+    shares: Float[Array, " n"]
+    # (Σw)² / Σw², in the slot where that is least.
+    effective_size: Float[Array, ""]
 
 
 class Result(NamedTuple):
@@ -23,29 +34,65 @@ class Result(NamedTuple):
     faulty: Bool[Array, ""]
     # False if the query must be tried another way.
     done: Bool[Array, ""]
+    influence: Influence | None = None
+
+
+class Query(NamedTuple):
+    points: Points
+    omitted: Int[Array, "stretches 2"] | None
 
 
 def estimator(
-    statistic: Statistic, weights: ProductWeights, rows: Rows, engines: Sequence[Engine]
-) -> Callable[[Points], Result]:
-    """Do the work that depends only on the rows, and return the function of one query."""
+    statistic: Statistic, weights: ProductWeights, rows: Rows, engines: Sequence[Engine], series: int | None
+) -> Callable[[Query], Result]:
+    """Do the work that depends only on the rows, and return the function of one query.
+
+    Given `series`, the sample's length, the result includes each row's influence.
+    """
     parts = statistic.parts()
     rows = in_response_order(rows, parts, engines)
     bound = [engine.bind(Block(y, rows.present)) for engine, y in zip(engines, rows.responses)]
 
-    def estimate(points: Points) -> Result:
-        sums, weighed, done = [], {}, jnp.array(True)
+    def estimate(query: Query) -> Result:
+        each, weighed, done = [], {}, jnp.array(True)
         for index, (part, y, engine) in enumerate(zip(parts, rows.responses, engines)):
             # Parts of one order share their weights, unless their responses take a hand in them.
             key = part.order, index if part.normalised_by_spread or part.eligible(y) is not None else None
             if key not in weighed:
-                weighed[key] = weigh(weights, rows, points[: part.order], part, y)
-            sums.append(bound[index](weighed[key]))
+                weighed[key] = weigh(weights, rows.without(query.omitted), query.points[: part.order], part, y)
+            each.append(weighed[key])
             if isinstance(engine, Local) and engine.capacity < len(y):
                 done &= population(weighed[key].vectors) <= engine.capacity
-        return finish(statistic, sums, done)
+
+        def contract(scale: Callable[[Vectors], Vectors]) -> Result:
+            sums = [bind(own._replace(vectors=scale(own.vectors))) for bind, own in zip(bound, each)]
+            return finish(statistic, sums, done)
+
+        if series is None:
+            return contract(lambda vectors: vectors)
+        return with_influence(contract, [w for own in weighed.values() for w in own.plain()], rows, series)
 
     return estimate
+
+
+def with_influence(
+    contract: Callable[[Callable[[Vectors], Vectors]], Result], loads: Sequence[Array], rows: Rows, series: int
+) -> Result:
+    """`contract` is given a function to put its weights through. `loads` are the rows' weights in each slot."""
+
+    def nudged(nudge: Array) -> tuple[Array, Result]:
+        result = contract(lambda vectors: tuple(weight * (1 + nudge) for weight in vectors))
+        return result.outcome[0], result
+
+    slopes, result = jax.jacrev(nudged, has_aux=True)(jnp.zeros(len(rows.present)))
+    shares = jnp.stack([load / jnp.where(load.any(), load.sum(), 1) for load in loads])
+    squares = (shares**2).sum(1).max()
+
+    def in_time_order(values: Array) -> Array:
+        return jnp.zeros((*values.shape[:-1], series)).at[..., rows.time].add(values, mode="drop")
+
+    size = jnp.where(shares.any(1).all(), only_where(squares > 0, jnp.reciprocal, squares, 0), 0)
+    return result._replace(influence=Influence(in_time_order(slopes), in_time_order(shares.mean(0)), size))
 
 
 def finish(statistic: Statistic, sums: Sequence[Sums], done: Array | bool = True) -> Result:

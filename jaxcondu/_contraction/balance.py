@@ -45,6 +45,10 @@ def balance(coarse: LogWeights, fine: LogWeights, order: int) -> Float[Array, "s
     heaviest tuple. A row that still stands far above 0 is in every tuple that matters, so it can be lowered
     in all slots alike.
     """
+    if order == 1:
+        # In two steps, so that the sample weights are not lost in the rounding of a large log-weight.
+        level = coarse - _finite_top(coarse) + fine
+        return jnp.exp(level - _finite_top(level))
     slots = slot_indices(len(coarse), order)
     without = [slots[:slot] + slots[slot + 1 :] for slot in range(len(coarse))]
     # Partial products of a tuple that matters reach exp(±cap·order/4).
@@ -102,6 +106,11 @@ def lower_ties(coarse: LogWeights, fine: LogWeights, y: Float[Array, "n columns"
         return jnp.where(far, lowered, level), None
 
     return jax.lax.scan(lower, coarse, (groups, caps))[0]
+
+
+def _finite_top(values: Array) -> Float[Array, ""]:
+    top = stop_gradient(values).max()
+    return jnp.where(jnp.isfinite(top), top, 0)
 
 
 def _tangent(value: Array) -> Array:

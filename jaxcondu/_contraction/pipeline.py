@@ -20,22 +20,40 @@ from .sample import Sample, clean
 from .stages import Call, Demand, Pending, Stage
 
 
+def require_rows(n: int, order: int) -> None:
+    if n < order:
+        raise ValueError(f"A statistic of order {order} needs that many rows, but `x` has n = {n}.")
+
+
 class Contraction:
-    def __init__(self, statistic: Statistic, weights: Weights, sample: Sample, queries: Queries, budget: Budget):
+    def __init__(
+        self,
+        statistic: Statistic,
+        weights: Weights,
+        sample: Sample,
+        queries: Queries,
+        budget: Budget,
+        influence: bool = False,
+    ):
         n, d, parts = len(sample.x), queries.points[0].shape[1], statistic.parts()
-        if n < statistic.order:
-            raise ValueError(f"A statistic of order {statistic.order} needs that many rows, but `x` has n = {n}.")
+        require_rows(n, statistic.order)
         weights.check(n, d)
-        rows, self.requirements = clean(sample, parts)
+        rows, self.requirements = clean(sample, parts, timed=influence or queries.omitted is not None)
         jobs = []
         for part, y in zip(parts, rows.responses):
             shared = part.order == 1 or (len(queries.points) == 1 and part.eligible(y) is None)
             jobs.append(Job(part, n, y.shape[1:], shared, queries.count, d, budget.split(len(parts))))
-        self.call = Call(statistic, weights, rows, queries, jobs, sample.x.shape[1:], budget)
+        self.call = Call(
+            statistic, weights, rows, queries, jobs, sample.x.shape[1:], budget, n if influence else None
+        )
         self.stages = plan(self.call)
 
     def run(self) -> tuple[Outcome, Requirements]:
         """The estimate at each query."""
+        result, requirements = self.results()
+        return result.outcome, requirements
+
+    def results(self) -> tuple[Result, Requirements]:
         result: Result | None = None
         for stage in self.stages:
             pending, demand = self._admit(stage, None if result is None else ~result.done)
@@ -46,7 +64,7 @@ class Contraction:
                 result = choose(pending & fresh.done, fresh, result or jax.tree.map(jnp.zeros_like, fresh))
         assert result is not None
         faulty = "The function in `weights` must return finite values of at least 0."
-        return result.outcome, self._within_limit(result.done) | {faulty: ~result.faulty.any()}
+        return result, self._within_limit(result.done) | {faulty: ~result.faulty.any()}
 
     def survey(self) -> tuple[list[tuple[Array, Array]], Requirements]:
         """For each stage, the number of queries that it would take and their operations."""

@@ -29,7 +29,7 @@ def plan(call: Call) -> list[Stage]:
     feasible = n**order <= limit
     stages: list[Stage] = _local_stages(call, everything, feasible) if weights.local else [everything]
 
-    if call.queries.crossed and feasible and {job.order for job in call.jobs} == {2}:
+    if call.queries.crossed and feasible and call.series is None and {job.order for job in call.jobs} == {2}:
         # With few rows in reach, each cell's own tuples can still be cheaper than all n² of them.
         cells = len(call.queries.points[1]) * sum(engine.effort for engine in stages[0].engines)
         if stages[0] is everything or cells > sum(engine.effort for engine in everything.engines):
@@ -69,6 +69,8 @@ def _search_rooms(call: Call, population: int, visits: bool, effort: float) -> l
     job, count, slots = call.jobs[0], call.product_weights.neighbours, len(call.points)
     n, index = job.n, index_for(job.d)
     if job.d > _MOST_SEARCHED or job.queries * effort < 1000 * n or effort < 2**14:
+        return []
+    if count and call.queries.omitted is not None:  # an index would count the omitted rows as neighbours
         return []
     if index.tight and visits and not count:
         # Tuples are formed only as far as a window's rows go, so one stage serves all populations.

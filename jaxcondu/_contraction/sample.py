@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from .._checks import Requirements, is_finite
 from .._compiler import stored
@@ -27,9 +27,21 @@ class Rows(NamedTuple):
     responses: tuple[Float[Array, "n ..."], ...]
     sample_weight: Float[Array, " n"] | None
     present: Bool[Array, " n"]
+    # Each row's place in the sample, for the calls that need it after a sort or a search.
+    time: Int[Array, " n"] | None = None
+
+    def without(self, stretches: Int[Array, "count 2"] | None) -> "Rows":
+        """As one query sees them, if it leaves out the times from each stretch's first to its last."""
+        if stretches is None:
+            return self
+        assert self.time is not None
+        present = self.present
+        for first, last in stretches:
+            present &= (self.time < first) | (self.time > last)
+        return self._replace(present=present)
 
 
-def clean(sample: Sample, parts: tuple[Elementary, ...]) -> tuple[Rows, Requirements]:
+def clean(sample: Sample, parts: tuple[Elementary, ...], timed: bool = False) -> tuple[Rows, Requirements]:
     """Pad the sample and overwrite its absent rows. The requirements are on the rows that count."""
     x, responses, sample_weight = jax.tree.map(jnp.asarray, sample)
     padding = (0, padded_length(len(x)) - len(x))
@@ -53,4 +65,5 @@ def clean(sample: Sample, parts: tuple[Elementary, ...]) -> tuple[Rows, Requirem
         valid = is_finite(sample_weight) & (sample_weight >= 0)
         requirements["`sample_weight` must be finite and at least 0."] = valid.all()
         sample_weight = jnp.pad(sample_weight, padding)
-    return stored(Rows(x, responses, sample_weight, present)), requirements
+    time = jnp.arange(len(present), dtype=jnp.int32) if timed else None
+    return stored(Rows(x, responses, sample_weight, present, time)), requirements

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import ClassVar
 
+import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
 from jaxtyping import Array, Bool, Float, Int, PyTree
@@ -15,15 +16,15 @@ from .._budget import Budget
 from .._queries import Queries
 from ..statistics import Statistic
 from ..weights import Joint, ProductWeights, Weights
-from .assembly import Result, estimator, finish, population
+from .assembly import Query, Result, estimator, finish, population, with_influence
 from .batching import map_pending, map_tiles
 from .engines import choose_engine, choose_local_engine
-from .engines.base import Block, Engine, Job, slot_indices
+from .engines.base import Block, Engine, Job, Sums, Vectors, slot_indices
 from .engines.masked import JointlyWeighted, Local
 from .grid import cross
 from .sample import Rows
 from .search import Index, index_for
-from .weighing import Points, row_factors, weigh_plainly
+from .weighing import row_factors, weigh_plainly
 
 # The queries still to be done, or None for all of them.
 Pending = Bool[Array, " queries"] | None
@@ -43,9 +44,15 @@ class Call:
     # The shape of one covariate, as the user gave it.
     point_shape: tuple[int, ...]
     budget: Budget
+    # The sample's length, if each row's influence is wanted.
+    series: int | None
 
     def __post_init__(self) -> None:
         self.points = self.queries.as_tuples()
+        self.each = Query(self.points, self.queries.omitted)
+
+    def estimator(self, rows: Rows, engines: Sequence[Engine]) -> Callable[[Query], Result]:
+        return estimator(self.statistic, self.product_weights, rows, engines, self.series)
 
     @property
     def product_weights(self) -> ProductWeights:
@@ -100,8 +107,7 @@ class AllRows(Stage):
 
     def attempt(self, pending: Pending, demand: Demand) -> Result:
         call = self.call
-        estimate = estimator(call.statistic, call.product_weights, call.rows, self.engines)
-        return self._map(estimate, call.points, pending, demand)
+        return self._map(call.estimator(call.rows, self.engines), call.each, pending, demand)
 
 
 class Crossed(AllRows):
@@ -149,11 +155,11 @@ class Filtered(_Selecting):
     def demand(self, pending: Pending) -> Demand:
         call = self.call
 
-        def count(points: Points) -> Array:
-            return population(weigh_plainly(call.product_weights, call.rows, points))
+        def count(query: Query) -> Array:
+            return population(weigh_plainly(call.product_weights, call.rows.without(query.omitted), query.points))
 
         most = min(job.tile(0) for job in call.jobs)
-        return map_pending(count, call.points, pending, most)
+        return map_pending(count, call.each, pending, most)
 
     def operations(self, demand: Demand) -> Float[Array, " queries"]:
         assert demand is not None
@@ -181,11 +187,11 @@ class Searched(_Selecting):
     def attempt(self, pending: Pending, demand: Demand) -> Result:
         call, (index, places, _) = self.call, self.call.search
 
-        def estimate(query: tuple[Points, PyTree]) -> Result:
-            rows = index.candidates(*query, int(self.capacity))
-            return estimator(call.statistic, call.product_weights, rows, self.engines)(query[0])
+        def estimate(item: tuple[Query, PyTree]) -> Result:
+            query, place = item
+            return call.estimator(index.candidates(query.points, place, int(self.capacity)), self.engines)(query)
 
-        return self._map(estimate, (call.points, places), pending, demand)
+        return self._map(estimate, (call.each, places), pending, demand)
 
     def operations(self, demand: Demand) -> Float[Array, " queries"]:
         assert demand is not None
@@ -210,12 +216,28 @@ class AllTuples(Stage):
         assert isinstance(weights, Joint)
         x = rows.x.reshape(-1, *call.point_shape)
 
-        def estimate(points: Points) -> Result:
-            sums = []
-            for part, y, engine in zip(call.statistic.parts(), rows.responses, self.engines):
-                at = jnp.stack([points[slot] for slot in slot_indices(len(points), part.order)])
-                joint = functools.partial(weights.fn, at.reshape(-1, *call.point_shape))
-                sums.append(engine.sums(Block(y, rows.present), x, row_factors(part, y, rows), joint))
-            return finish(call.statistic, sums)
+        parts = call.statistic.parts()
 
-        return self._map(estimate, call.points, pending, demand)
+        def estimate(query: Query) -> Result:
+            factors = [row_factors(part, y, rows.without(query.omitted)) for part, y in zip(parts, rows.responses)]
+
+            def sums(index: int, factors: Vectors) -> Sums:
+                at = jnp.stack([query.points[slot] for slot in slot_indices(len(query.points), parts[index].order)])
+                joint = functools.partial(weights.fn, at.reshape(-1, *call.point_shape))
+                return self.engines[index].sums(Block(rows.responses[index], rows.present), x, factors, joint)
+
+            def contract(scale: Callable[[Vectors], Vectors]) -> Result:
+                return finish(call.statistic, [sums(index, scale(own)) for index, own in enumerate(factors)])
+
+            def loads(index: int) -> list[Array]:
+                """For each slot, the total weight of the tuples that hold each row there."""
+                own = tuple(factors[index][slot] for slot in slot_indices(len(factors[index]), parts[index].order))
+                return list(map(jnp.multiply, own, jax.grad(lambda own: sums(index, own)[1])(own)))
+
+            if call.series is None:
+                return contract(lambda vectors: vectors)
+            return with_influence(
+                contract, [w for index in range(len(parts)) for w in loads(index)], rows, call.series
+            )
+
+        return self._map(estimate, call.each, pending, demand)

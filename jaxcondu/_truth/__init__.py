@@ -1,5 +1,5 @@
 """The estimator's target under a model."""
 
-from .target import Target, consecutive_target, target, trusted, truth
+from .target import Target, consecutive_target, target, trusted, truth, truth_at
 
-__all__ = ["Target", "consecutive_target", "target", "trusted", "truth"]
+__all__ = ["Target", "consecutive_target", "target", "trusted", "truth", "truth_at"]

@@ -36,6 +36,12 @@ _LARGEST_TABLE = 2**24
 _HEAVIEST = 0.02
 
 
+class Accuracy(NamedTuple):
+    # The user's own number of nodes, with which only a gross error is doubted.
+    nodes: int | None
+    tolerance: float = TOLERANCE
+
+
 class Integral(NamedTuple):
     mean: Outcome
     # The error over what is allowed. Above 1, the next method is tried.
@@ -55,11 +61,10 @@ class Problem:
     Args:
         law: an example of the slots' laws, of which only the structure is used.
         shared: whether the law's nodes are the same at every query.
-        nodes: the user's own number of nodes, with which only a gross error is doubted.
     """
 
-    def __init__(self, part: Elementary, law: Law, shared: bool, nodes: int | None):
-        self.part, self.law, self.shared, self.nodes = part, law, shared, nodes
+    def __init__(self, part: Elementary, law: Law, shared: bool, accuracy: Accuracy):
+        self.part, self.law, self.shared, (self.nodes, self.tolerance) = part, law, shared, accuracy
         self.row = part.prepare(jnp.zeros((1, *law.shape))).shape[1:]
         self.outputs = jax.eval_shape(part.h, *jnp.zeros((part.order, *self.row))).size
 
@@ -124,8 +129,8 @@ class Problem:
     def _shaped(self, nodes: Nodes) -> Nodes:
         return nodes._replace(y=nodes.y.reshape(-1, *self.row))
 
-    def _doubt(self, errors: Sequence[Array], tolerance: float = TOLERANCE) -> Array:
-        return jax.lax.stop_gradient(jnp.stack(errors)).max() / (0.05 if self.nodes else tolerance)
+    def _doubt(self, errors: Sequence[Array], least: float = 0) -> Array:
+        return jax.lax.stop_gradient(jnp.stack(errors)).max() / (0.05 if self.nodes else max(self.tolerance, least))
 
     def _listing(self, count: int) -> Method:
         part = self.part
@@ -171,8 +176,12 @@ class Problem:
         return _exact(value)._replace(doubt=self._doubt([stray, *errors]))
 
     def _table(self, side: int, laws: Sequence[Continuous]) -> Integral:
-        """Each slot's nodes lie between the others', so no tuple is tied."""
-        grids = [Grid(side, 1, 8, (slot + 0.5) / len(laws)) for slot in range(len(laws))]
+        """Each slot's nodes lie between the others', so no tuple is tied.
+
+        The grids of order 3 are coarse. With unequal steps, the errors along a kink cancel.
+        """
+        sides = [side] * 2 if len(laws) == 2 else [side, round(0.854 * side), round(0.764 * side)]
+        grids = [Grid(side, 1, 8, (slot + 0.5) / len(laws)) for slot, side in enumerate(sides)]
         slots = [self._shaped(grid.nodes(law)) for grid, law in zip(grids, laws)]
         errors = [grid.error(nodes.weights, laws[0].blurred) for grid, nodes in zip(grids, slots)]
         return Integral(

@@ -18,7 +18,7 @@ from ..laws import Finite, Law
 from ..laws._base import Continuous
 from ..models import Model
 from ..statistics import Custom, Elementary, Statistic
-from .methods import Integral, Method, Problem
+from .methods import Accuracy, Integral, Method, Problem
 
 Points = Sequence[Float[Array, "queries d"]]
 
@@ -61,14 +61,14 @@ def truth(
     require_instance(model, Model, "model", "jaxcondu.models.Regression(...)")
     require_instance(budget, Budget, "budget", "jaxcondu.Budget(memory=2e9)")
     queries = as_queries(at, statistic.order, math.prod(model.covariate_type().shape))
-    return _truth(statistic, model, queries, None if nodes is None else whole_number(nodes, "nodes"), budget)
+    return truth_at(statistic, model, queries, None if nodes is None else whole_number(nodes, "nodes"), budget)
 
 
 @compiled
-def _truth(
+def truth_at(
     statistic: Statistic, model: Model, queries: Queries, nodes: int | None, budget: Budget
 ) -> tuple[Array, Requirements]:
-    value, doubt, requirements = target(statistic, model, queries.as_tuples(), nodes, budget)
+    value, doubt, requirements = target(statistic, model, queries.as_tuples(), Accuracy(nodes), budget)
     return value.reshape(queries.shape + value.shape[1:]), requirements | trusted(doubt)
 
 
@@ -83,24 +83,28 @@ def trusted(doubt: Array) -> Requirements:
     }
 
 
-def target(statistic: Statistic, model: Model, points: Points, nodes: int | None, budget: Budget) -> Target:
+def target(statistic: Statistic, model: Model, points: Points, accuracy: Accuracy, budget: Budget) -> Target:
     """For a point in each slot, or one for all of them."""
     points, requirements = _as_covariates(model, points)
     if model.own_truth is not None:
         slots = [points[slot] for slot in slot_indices(len(points), statistic.order)]
         value = jnp.asarray(jax.vmap(functools.partial(model.own_truth, statistic))(*slots), float)
         return Target(value, jnp.zeros(len(value)), requirements)
-    parts = [_integrate(part, model.conditional, points[: part.order], nodes, budget) for part in statistic.parts()]
+    parts = [
+        _integrate(part, model.conditional, points[: part.order], accuracy, budget) for part in statistic.parts()
+    ]
     value, defined = jax.vmap(lambda means: statistic.assemble(iter(means)))([part.mean for part in parts])
     doubt = jnp.stack([part.doubt for part in parts]).max(0)
     return Target(jnp.where(defined, value, jnp.nan), doubt, all_of(requirements, *(p.requirements for p in parts)))
 
 
-def consecutive_target(part: Elementary, model: Model, points: Points, nodes: int | None, budget: Budget) -> Target:
+def consecutive_target(
+    part: Elementary, model: Model, points: Points, accuracy: Accuracy, budget: Budget
+) -> Target:
     """The mean of h given k consecutive covariates: Harel and Puri's (1.2)."""
     points, requirements = _as_covariates(model, points)
     stacked = Custom(lambda y: part.h(*part.prepare(y)), order=1)
-    (value, _), doubt, _ = _integrate(stacked, model.consecutive, [jnp.stack(points, 1)], nodes, budget)
+    (value, _), doubt, _ = _integrate(stacked, model.consecutive, [jnp.stack(points, 1)], accuracy, budget)
     return Target(value, doubt, requirements)
 
 
@@ -115,11 +119,11 @@ def _as_covariates(model: Model, points: Points) -> tuple[list[Array], Requireme
 
 
 def _integrate(
-    part: Elementary, law_at: Callable[[Array], Law], points: Points, nodes: int | None, budget: Budget
+    part: Elementary, law_at: Callable[[Array], Law], points: Points, accuracy: Accuracy, budget: Budget
 ) -> Integral:
     """Each method takes the queries that the one before it left in doubt."""
     example = jnp.zeros_like(points[0], shape=points[0].shape[1:])
-    first, *others = Problem(part, law_at(example), _nodes_are_shared(law_at, points[0]), nodes).methods()
+    first, *others = Problem(part, law_at(example), _nodes_are_shared(law_at, points[0]), accuracy).methods()
 
     def run(method: Method, pending: Array | None) -> Integral:
         def one(points: Sequence[Array]) -> Integral:

@@ -1,5 +1,6 @@
 """Normal laws, in any dimension and of any rank."""
 
+import functools
 from typing import Any
 
 import jax
@@ -66,7 +67,7 @@ class Gaussian(Continuous):
     def log_density(self, value: Value, blur: Value | None = None) -> Array:
         inverse = 1 / self.deviation.reshape(1, 1) if self.mean.size == 1 else jnp.linalg.inv(root(gram(self.root)))
         first, *others = _apply(inverse, (value - self.mean).ravel()) ** 2
-        return -sum(others, first) / 2
+        return -functools.reduce(jnp.add, others, first) / 2
 
     def tails(self, value: Value) -> tuple[Value, Value]:
         z = (value - self.mean) / self.deviation
@@ -98,4 +99,4 @@ def _apply(matrix: Array, vector: Array) -> Array:
     if len(vector) > 4:
         return product("ij,j->i", matrix, vector)
     terms = [column * entry for column, entry in zip(matrix.T, vector)]
-    return sum(terms[1:], terms[0])
+    return functools.reduce(jnp.add, terms)

@@ -1,6 +1,7 @@
 """What the contraction asks of a statistic."""
 
 import abc
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
@@ -30,6 +31,12 @@ class Statistic(eqx.Module):
     """A quantity computed from weighted means of functions of k responses."""
 
     order: eqx.AbstractVar[int]
+    # Whether m takes one value wherever all the points are equal, which leaves nothing to tune there.
+    constant_on_diagonal: ClassVar[bool] = False
+
+    def bounds(self, diagonal: bool) -> tuple[float, float]:
+        """The range of m, where all the points are equal or anywhere."""
+        return -math.inf, math.inf
 
     @abc.abstractmethod
     def parts(self) -> tuple["Elementary", ...]:

@@ -42,6 +42,9 @@ class KendallTau(Concordance):
     def normalised_by_spread(self) -> bool:
         return self.variant == "b"
 
+    def bounds(self, diagonal: bool) -> tuple[float, float]:
+        return -1, 1
+
     def h(self, *y: Array) -> Array:
         u, v = _sign(y[0][0], y[1][0]), _sign(y[0][1], y[1][1])
         return u * v if self.variant == "a" else jnp.stack([u * v, u * u, v * v])
@@ -55,6 +58,9 @@ class SpearmanRho(Concordance):
 
     order: ClassVar[int] = 3
     symmetric: ClassVar[bool] = False
+
+    def bounds(self, diagonal: bool) -> tuple[float, float]:
+        return (-1, 1) if diagonal else (-3, 3)
 
     def h(self, *y: Array) -> Array:
         return 3 * _sign(y[0][0], y[1][0]) * _sign(y[0][1], y[2][1])

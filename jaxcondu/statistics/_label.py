@@ -32,6 +32,9 @@ class Label(Elementary):
         self.classes = whole_number(classes, "classes")
         self.symmetric = bool(symmetric)
 
+    def bounds(self, diagonal: bool) -> tuple[float, float]:
+        return 0, 1
+
     def h(self, *y: Array) -> Array:
         label = jnp.asarray(self.fn(*y), float)
         if label.size != 1:

@@ -58,6 +58,9 @@ class Variance(SumOfProducts):
     width = 1
     shift_invariant = True
 
+    def bounds(self, diagonal: bool) -> tuple[float, float]:
+        return 0, math.inf
+
     def h(self, *y: Array) -> Array:
         return (y[0] - y[1]) ** 2 / 2
 
@@ -99,6 +102,9 @@ class Correlation(SumOfProducts):
     @property
     def normalised_by_spread(self) -> bool:
         return True
+
+    def bounds(self, diagonal: bool) -> tuple[float, float]:
+        return -1, 1
 
     def prepare(self, y: Responses) -> Responses:
         # The units cancel, so choose ones in which squares stay in range.

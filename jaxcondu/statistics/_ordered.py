@@ -1,6 +1,7 @@
 """Statistics that depend on the order of scalar responses."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -19,6 +20,9 @@ class _Comparison(Ranked):
     symmetric: ClassVar[bool] = False
     jumps_at_ties = True
 
+    def bounds(self, diagonal: bool) -> tuple[float, float]:
+        return 0, 1
+
     def h(self, *y: Array) -> Array:
         first, second = (response.ravel()[0] for response in y)
         return jnp.where(first > second, 1.0, jnp.where(first == second, 0.5, 0.0))
@@ -33,6 +37,7 @@ class _Comparison(Ranked):
 class Greater(_Comparison):
     """h = 1[y_1 > y_2] + ½·1[y_1 = y_2]: the probability that the first point's response ranks higher."""
 
+    constant_on_diagonal = True
     width = 1
     shift_invariant = True
 
@@ -44,6 +49,9 @@ class GiniMeanDifference(Ranked):
     symmetric: ClassVar[bool] = True
     width = 1
     shift_invariant = True
+
+    def bounds(self, diagonal: bool) -> tuple[float, float]:
+        return 0, math.inf
 
     def h(self, *y: Array) -> Array:
         return abs(y[0] - y[1])

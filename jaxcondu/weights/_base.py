@@ -65,6 +65,20 @@ class ProductWeights(Weights):
         return jax.vmap(lambda point: log(self.weigh(point, x, present)))(points)
 
 
+class Tunable(ProductWeights):
+    """Weights with a positive size that `tune` can choose: a length, or one for each coordinate."""
+
+    # Whether the weights have a useful derivative in it.
+    smooth: ClassVar[bool] = False
+
+    @property
+    @abc.abstractmethod
+    def size(self) -> Numbers: ...
+
+    @abc.abstractmethod
+    def resized(self, size: Numbers) -> "Tunable": ...
+
+
 def across_coordinates(
     combine: Callable[[Array, Array], Array],
     term: Callable[..., Array],

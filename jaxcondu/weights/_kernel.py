@@ -1,7 +1,7 @@
 """Smoothing-kernel weights."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar, cast
 
 import equinox as eqx
 import jax
@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from .._checks import Requirements, is_positive
 from .._inputs import Numbers, as_function, as_parameter
 from .._numerics import log, power_of_two
-from ._base import Covariates, Point, Present, ProductWeights, across_coordinates, check_per_coordinate
+from ._base import Covariates, Point, Present, Tunable, across_coordinates, check_per_coordinate
 
 # The compact kernels as functions of s = 1 − |u|, a form that keeps its digits at the edge of the support.
 _COMPACT: dict[str, Callable[[Array], Array]] = {
@@ -25,7 +25,7 @@ _COMPACT: dict[str, Callable[[Array], Array]] = {
 }
 
 
-class Kernel(ProductWeights):
+class Kernel(Tunable):
     """w = Π_c K((x_c − X_c) / bandwidth_c). Harel and Puri (2.6).
 
     Args:
@@ -37,6 +37,7 @@ class Kernel(ProductWeights):
     bandwidth: Numbers
     name: str | None = eqx.field(static=True)
     function: Callable | None
+    smooth: ClassVar[bool] = True
 
     def __init__(self, bandwidth: Any, shape: str | Callable = "gaussian"):
         self.bandwidth = as_parameter(bandwidth, "bandwidth", axes=1)
@@ -49,6 +50,13 @@ class Kernel(ProductWeights):
 
     def requirements(self) -> Requirements:
         return {"`bandwidth` must be positive and finite in the float type.": is_positive(self.bandwidth)}
+
+    @property
+    def size(self) -> Numbers:
+        return self.bandwidth
+
+    def resized(self, size: Numbers) -> "Kernel":
+        return Kernel(size, self.name or cast(Callable, self.function))
 
     def check(self, n: int, d: int) -> None:
         check_per_coordinate(self.bandwidth, "bandwidth", d)

@@ -7,10 +7,10 @@ from jaxtyping import Array, Float
 
 from .._checks import Requirements
 from .._inputs import Numbers, as_parameter
-from ._base import Covariates, Point, Present, ProductWeights, across_coordinates, check_per_coordinate
+from ._base import Covariates, Point, Present, Tunable, across_coordinates, check_per_coordinate
 
 
-class Window(ProductWeights):
+class Window(Tunable):
     """w = 1 in the closed box |x_c − X_c| ≤ radius_c, and 0 outside it. Harel and Puri (2.3).
 
     Args:
@@ -25,6 +25,13 @@ class Window(ProductWeights):
 
     def requirements(self) -> Requirements:
         return {"`radius` must be positive.": self.radius > 0}
+
+    @property
+    def size(self) -> Numbers:
+        return self.radius
+
+    def resized(self, size: Numbers) -> "Window":
+        return Window(size)
 
     def check(self, n: int, d: int) -> None:
         check_per_coordinate(self.radius, "radius", d)

@@ -1,0 +1,188 @@
+"""Confidence intervals and bands, from each row's influence on the estimate."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import ndtri
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from ._budget import DEFAULT_BUDGET, Budget
+from ._checks import Requirements, all_of, compiled, is_traced, require_key, whole_number
+from ._contraction.batching import map_batches, map_tiles
+from ._contraction.pipeline import Contraction
+from ._contraction.sample import Sample
+from ._estimate import as_problem
+from ._inputs import Numbers, as_parameter
+from ._long_run import LongRun, long_run, multiplier_draws
+from ._numerics import only_where
+from ._queries import Queries
+from .statistics import Statistic
+from .weights import Weights
+
+
+class Interval(NamedTuple):
+    """The result of `interval` and `band`. All but `effective_size` have the shape of `estimate`'s result."""
+
+    value: Float[Array, "..."]
+    standard_error: Float[Array, "..."]
+    lower: Float[Array, "..."]
+    upper: Float[Array, "..."]
+    # (Σw)² / Σw² at each query, in the slot where that is least. It takes no account of dependence.
+    effective_size: Float[Array, "*queries"]
+    # The lags over which dependence was summed.
+    lags: Int[Array, "..."]
+
+
+def interval(
+    statistic: Statistic,
+    weights: Weights,
+    x: Any,
+    y: Any,
+    at: Any,
+    *,
+    level: Any = 0.95,
+    lags: Any = "auto",
+    sample_weight: Any = None,
+    budget: Budget = DEFAULT_BUDGET,
+) -> Interval:
+    """`estimate`, with a standard error and a confidence interval at each query, robust to serial dependence.
+
+    The interval is for m averaged over the weights' neighbourhood: **it does not include the smoothing bias**.
+    It is NaN where the effective size is below 3 + 2k, or the weight lies on too short a stretch of time.
+
+    Args:
+        level: the probability of covering.
+        lags: the lags over which the rows' influences may be correlated, 0 for independent data. "auto" chooses
+            them at each query.
+
+    The other arguments are `estimate`'s. Rows must be in time order.
+
+    Example:
+        >>> import jax, jaxcondu as cu
+        >>> x, y = cu.models.Regression(cu.processes.AR1(0.7), mean=0).sample(jax.random.key(0), 2000)
+        >>> result = cu.interval(cu.statistics.Variance(), cu.weights.Kernel(0.3), x, y, at=0)
+        >>> print(f"{result.standard_error:.2f}")
+        0.06
+    """
+    problem = as_problem(statistic, weights, x, y, at, sample_weight, budget)
+    return _interval(statistic, weights, *problem, as_parameter(level, "level"), _as_lags(lags), None, 0, budget)
+
+
+def band(
+    key: PRNGKeyArray,
+    statistic: Statistic,
+    weights: Weights,
+    x: Any,
+    y: Any,
+    at: Any,
+    *,
+    level: Any = 0.95,
+    lags: Any = "auto",
+    draws: int = 1000,
+    sample_weight: Any = None,
+    budget: Budget = DEFAULT_BUDGET,
+) -> Interval:
+    """`interval`, widened to cover at all the queries at once, by `draws` of a dependent multiplier bootstrap.
+
+    It too leaves out the smoothing bias. Queries whose interval is NaN take no part.
+    """
+    require_key(key)
+    problem = as_problem(statistic, weights, x, y, at, sample_weight, budget)
+    options = as_parameter(level, "level"), _as_lags(lags), key, whole_number(draws, "draws")
+    return _interval(statistic, weights, *problem, *options, budget)
+
+
+def _as_lags(lags: Any) -> Numbers | None:
+    if isinstance(lags, str) and lags == "auto":
+        return None
+    return as_parameter(lags if is_traced(lags) else whole_number(lags, "lags", least=0), "lags")
+
+
+def intervals(
+    statistic: Statistic,
+    weights: Weights,
+    sample: Sample,
+    queries: Queries,
+    level: Numbers,
+    lags: Numbers | None,
+    key: PRNGKeyArray | None,
+    draws: int,
+    budget: Budget,
+) -> tuple[Interval, Requirements]:
+    """Simultaneous ones, if there is a key."""
+    n = len(sample.x)
+
+    def influences(points: tuple[Array, ...]) -> Any:
+        batch = Queries(points, (len(points[0]),), crossed=False)
+        return Contraction(statistic, weights, sample, batch, budget, influence=True).results()
+
+    def analyse(points: tuple[Array, ...]) -> tuple[Array, Array, LongRun, Array, Requirements]:
+        result, requirements = influences(points)
+        (value, defined), (slopes, shares, size) = result.outcome, result.influence
+        series = slopes.reshape(len(value), math.prod(value.shape[1:]), n)
+        each = jax.vmap(lambda slopes, shares: long_run(slopes, shares, lags), (0, None))
+        tile = budget.capacity(64 * n * series.shape[1], max(1, 2**16 // n))
+        spread = map_tiles(lambda pair: each(*pair), (series, shares), tile)
+        sound = defined.reshape(series.shape[:2]) & (size >= 3 + 2 * statistic.order - 1e-3)[:, None]
+        spread = spread._replace(error=jnp.where(sound, spread.error, jnp.nan))
+        peaks = jnp.zeros((len(value), 0))
+        if key is not None:
+            peaks = abs(multiplier_draws(key, series, spread.lags, draws, budget))
+            peaks = peaks.max(1, where=spread.error[..., None] > 0, initial=0)
+        spread = jax.tree.map(lambda leaf: leaf.reshape(value.shape), spread)
+        held = {message: jnp.full(len(value), holds) for message, holds in all_of(requirements).items()}
+        return jnp.where(defined, value, jnp.nan), size, spread, peaks, held
+
+    points = queries.as_tuples()
+    outputs = jax.eval_shape(
+        lambda: influences(tuple(jnp.zeros((1, p.shape[1])) for p in points))[0].outcome[0]
+    ).size
+    most = budget.capacity(4 * (n + draws) * (outputs + 1), max(64, 2**22 // n))
+    value, size, spread, peaks, requirements = map_batches(analyse, points, most)
+
+    z = ndtri((1 + level) / 2)
+    if key is not None:
+        z = jnp.maximum(z, jnp.quantile(peaks.max(0, initial=0), level))
+    bounds = statistic.bounds(diagonal=len(points) == 1)
+    # With every response at one end of the range, this share of the other end could have gone unseen.
+    unseen = -jnp.expm1(jax.scipy.special.log_ndtr(-z) / jnp.maximum(size, 1)).reshape(-1, *[1] * (value.ndim - 1))
+    ends = _within(bounds, value, _student(z, spread.freedom) * spread.error, unseen)
+    result = Interval(value, spread.error, *ends, size, spread.lags)
+    return jax.tree.map(lambda leaf: leaf.reshape(queries.shape + leaf.shape[1:]), result), requirements | {
+        "`level` must lie strictly between 0 and 1.": (level > 0) & (level < 1),
+        "`lags` must be a whole number from 0 to n - 1.": lags is None
+        or (lags >= 0) & (lags < n) & (lags % 1 == 0),
+    }
+
+
+_interval = compiled(intervals)
+
+
+def _student(z: Array, freedom: Array) -> Array:
+    """The quantile of Student's t that matches a normal one, by inverting Peizer and Pratt's approximation."""
+    stretch = (freedom - 5 / 6) / (freedom - 2 / 3 + 0.1 / freedom) ** 2
+    return jnp.sqrt(freedom * jnp.expm1(z**2 * stretch))
+
+
+def _within(bounds: tuple[float, float], value: Array, reach: Array, unseen: Array) -> tuple[Array, Array]:
+    """value ± reach, taken on the log or the logit scale where the statistic's range has one end or two."""
+    low, high = bounds
+    if low == -math.inf:
+        return value - reach, jnp.minimum(value + reach, high)
+    if high == math.inf:
+        factor = jnp.exp(reach * only_where(value > low, jnp.reciprocal, value - low, 0))
+        return low + (value - low) / factor, low + (value - low) * factor
+    share, reach = jnp.clip((value - low) / (high - low), 0, 1), reach / (high - low)
+    inside = (share > 1e-6) & (share < 1 - 1e-6)
+    logit: Callable[[Array], Array] = jax.scipy.special.logit
+    middle = jnp.where(inside, share, 0.5)
+    width = reach / (middle * (1 - middle))
+    ends = (
+        jnp.where(inside, jax.nn.sigmoid(logit(middle) + sign * width), share + sign * jnp.maximum(reach, unseen))
+        for sign in (-1, 1)
+    )
+    lower, upper = (jnp.clip(low + (high - low) * end, low, high) for end in ends)
+    return lower, upper
