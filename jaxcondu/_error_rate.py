@@ -11,6 +11,7 @@ from ._checks import Requirements, all_of, compiled, whole_number
 from ._classification import decide, require_label
 from ._contraction.batching import map_tiles
 from ._estimators import Method, fit, require_like, require_method
+from ._numerics import largest
 from ._risk import undefined_share
 from ._simulation import (
     Design,
@@ -132,7 +133,7 @@ def references(
         chances = class_probabilities(label, model, points, design, budget)
         m = target(label, model, points, design.accuracy, budget) if design.measure == "joint" else chances
         limit = _errors(decide((m.value, jnp.ones_like(m.value, bool)))[0], chances.value)
-        doubt = jnp.maximum(chances.mean_doubt, m.mean_doubt)
+        doubt = largest(jnp.stack([chances.mean_doubt, m.mean_doubt]))
         return 1 - chances.value.max(1), limit, doubt, all_of(chances.requirements)
 
     bayes, limit, doubts, requirements = map_tiles(group, jnp.arange(-(-count // design.points)), 1)

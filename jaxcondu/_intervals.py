@@ -1,12 +1,11 @@
 """Confidence intervals and bands, from each row's influence on the estimate."""
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import ndtri
+from jax.scipy.special import log_ndtr, logit, ndtri
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from ._budget import DEFAULT_BUDGET, Budget
@@ -148,8 +147,9 @@ def intervals(
         z = jnp.maximum(z, jnp.quantile(peaks.max(0, initial=0), level))
     bounds = statistic.bounds(diagonal=len(points) == 1)
     # With every response at one end of the range, this share of the other end could have gone unseen.
-    unseen = -jnp.expm1(jax.scipy.special.log_ndtr(-z) / jnp.maximum(size, 1)).reshape(-1, *[1] * (value.ndim - 1))
+    unseen = -jnp.expm1(log_ndtr(-z) / jnp.maximum(size, 1)).reshape(-1, *[1] * (value.ndim - 1))
     ends = _within(bounds, value, _student(z, spread.freedom) * spread.error, unseen)
+    ends = (jnp.where(jnp.isnan(spread.error), jnp.nan, end) for end in ends)
     result = Interval(value, spread.error, *ends, size, spread.lags)
     return jax.tree.map(lambda leaf: leaf.reshape(queries.shape + leaf.shape[1:]), result), requirements | {
         "`level` must lie strictly between 0 and 1.": (level > 0) & (level < 1),
@@ -162,7 +162,7 @@ _interval = compiled(intervals)
 
 
 def _student(z: Array, freedom: Array) -> Array:
-    """The quantile of Student's t that matches a normal one, by inverting Peizer and Pratt's approximation."""
+    """The quantile of Student's t that matches a normal one. At 95% its relative error is about 0.06 / freedom²."""
     stretch = (freedom - 5 / 6) / (freedom - 2 / 3 + 0.1 / freedom) ** 2
     return jnp.sqrt(freedom * jnp.expm1(z**2 * stretch))
 
@@ -177,7 +177,6 @@ def _within(bounds: tuple[float, float], value: Array, reach: Array, unseen: Arr
         return low + (value - low) / factor, low + (value - low) * factor
     share, reach = jnp.clip((value - low) / (high - low), 0, 1), reach / (high - low)
     inside = (share > 1e-6) & (share < 1 - 1e-6)
-    logit: Callable[[Array], Array] = jax.scipy.special.logit
     middle = jnp.where(inside, share, 0.5)
     width = reach / (middle * (1 - middle))
     ends = (

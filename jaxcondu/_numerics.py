@@ -25,6 +25,11 @@ def log(value: Float[Array, "..."]) -> Float[Array, "..."]:
     return only_where(value != 0, jnp.log, value, -jnp.inf)
 
 
+def largest(values: Float[Array, "count *shape"]) -> Float[Array, "*shape"]:
+    """The maximum along the first axis, or NaN if there is one. On large arrays, XLA:CPU's own drops NaN."""
+    return jnp.where(jnp.isnan(values).any(0), jnp.nan, values.max(0))
+
+
 def power_of_norm(vectors: Float[Array, "... size"], r: ArrayLike) -> Float[Array, "..."]:
     """‖v‖^r along the last axis, without overflow in the squares and with a finite gradient at 0."""
     top = jax.lax.stop_gradient(abs(vectors).max(-1))

@@ -79,6 +79,12 @@ def test_a_replicate_depends_only_on_its_number(statistic, weights):
     np.testing.assert_allclose(losses(3, batch_size=1, budget=cu.Budget(memory=2**22)), expected[:3], rtol=1e-4)
 
 
+def test_a_truth_that_is_missing_at_a_few_of_many_points_is_an_error():
+    model = cu.models.Custom(Regression(Uniform(), 0).draw, lambda x: cu.laws.Gaussian(jnp.log(x - 1e-4)))
+    with pytest.raises(ValueError, match="cannot be had at some point"):
+        cu.risk(KEY, model, s.Mean(), w.Window(1), n=2, replicates=500)
+
+
 def test_a_latent_model_is_learned():
     model = Latent(AR1(0.8), lambda y: y + jnp.tanh(y), 1)
     small, large = (

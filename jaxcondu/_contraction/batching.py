@@ -1,5 +1,6 @@
 """Running a function of one query over many, a tile at a time."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -69,24 +70,46 @@ def map_pending(
     return take(results, jnp.zeros_like(order).at[order].set(jnp.arange(len(order))))
 
 
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def queries_last(function: Callable[[PyTree, PyTree], Array], shared: PyTree, own: PyTree) -> Array:
-    """Apply to one query a function that wants a last axis of queries on `own` and on its result.
+    """Apply to one query a scalar function that wants a last axis of queries on `own` and on its result.
 
-    Left to itself, `vmap` would put the queries first.
+    Left to itself, `vmap` would put the queries first. The result has no derivative in `shared`.
     """
+    return _in_layout(function, shared, own)
 
-    def single(shared: PyTree, own: PyTree) -> Array:
-        return function(shared, jax.tree.map(lambda leaf: leaf[..., None], own))[..., 0]
 
-    def batch(size: int, batched: list[PyTree], shared: PyTree, own: PyTree) -> tuple[Array, bool]:
+@queries_last.defjvp
+def _(function: Callable[[PyTree, PyTree], Array], primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    """The reverse pass runs inside the layout too. Queries are independent, so one pass serves them all."""
+
+    def with_gradient(shared: PyTree, own: PyTree) -> tuple[Array, PyTree]:
+        value, pull = jax.vjp(functools.partial(function, shared), own)
+        return value, pull(jnp.ones_like(value))
+
+    value, gradient = _in_layout(with_gradient, *primals)
+    terms = map(jnp.multiply, jax.tree.leaves(gradient), jax.tree.leaves(tangents[1]))
+    return value, functools.reduce(jnp.add, terms).sum()
+
+
+def _in_layout(function: Callable[[PyTree, PyTree], PyTree], shared: PyTree, own: PyTree) -> PyTree:
+    def single(shared: PyTree, own: PyTree) -> PyTree:
+        return jax.tree.map(
+            lambda leaf: leaf[..., 0], function(shared, jax.tree.map(lambda leaf: leaf[..., None], own))
+        )
+
+    def all_batched(result: PyTree) -> tuple[PyTree, PyTree]:
+        return result, jax.tree.map(lambda _: True, result)
+
+    def batch(size: int, batched: list[PyTree], shared: PyTree, own: PyTree) -> tuple[PyTree, PyTree]:
         if any(jax.tree.leaves(batched[0])) or not all(jax.tree.leaves(batched[1])):
             axes = jax.tree.map(lambda flag: 0 if flag else None, tuple(batched))
-            return jax.vmap(single, axes)(shared, own), True
+            return all_batched(jax.vmap(single, axes)(shared, own))
         moved = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1), own)
         # As `stored` does, but with no copy: this keeps each reader from transposing for itself.
         always = jax.lax.optimization_barrier(jnp.array(True))
         kept = replaced_unless(always, moved, lambda: jax.tree.map(jnp.zeros_like, moved))
-        return jnp.moveaxis(function(shared, kept), -1, 0), True
+        return all_batched(jax.tree.map(lambda leaf: jnp.moveaxis(leaf, -1, 0), function(shared, kept)))
 
     custom = jax.custom_batching.custom_vmap(single)
     custom.def_vmap(batch)

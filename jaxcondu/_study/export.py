@@ -48,7 +48,9 @@ def latex(frame: pd.DataFrame) -> str:
 
 def terminal(frame: pd.DataFrame, title: str) -> Table:
     """Columns of names that never change are moved to the caption."""
-    fixed = [name for name in ("model", "statistic", "r", "measure") if name in frame and len(frame[name].unique()) == 1]
+    fixed = [
+        name for name in ("model", "statistic", "r", "measure") if name in frame and len(frame[name].unique()) == 1
+    ]
 
     def entry(value: Any) -> str:
         return "".join(c if c.isprintable() else " " for c in value) if isinstance(value, str) else _number(value)

@@ -108,7 +108,7 @@ class Results:
 
     @functools.cached_property
     def differences(self) -> pd.DataFrame:
-        """For each pair of weights, the risk of `weights` less that of `baseline`, on the samples that both have."""
+        """For each pair of weights, the risk of `weights` less that of `baseline`, on their common samples."""
         comparable: dict[tuple, list] = {}
         for label, _, columns, losses in self._series():
             if columns:
@@ -150,19 +150,22 @@ class Results:
         """One of the tables as a `tabular` for the booktabs package, also written to `path`."""
         return _written(export.latex(self._named(table)), path)
 
-    def plot(self, path: str | os.PathLike | None = None) -> "Figure":
-        """Risk against n on log scales, with bands of two standard errors, also saved to `path`."""
+    def plot(self, path: str | os.PathLike | None = None, **only: Any) -> "Figure":
+        """Risk against n on log scales, with bands of two standard errors, also saved to `path`.
+
+        Keywords such as `r=2` or `model=["a", "b"]` choose rows of `table`.
+        """
         from . import plots
 
-        return plots.saved(plots.risks(self.table, self.rates), path)
+        return plots.saved(plots.risks(_chosen(self.table, only), self.rates), path)
 
-    def qq_plot(self, path: str | os.PathLike | None = None) -> "Figure":
-        """The studentised errors at the largest size against normal quantiles, also saved to `path`."""
+    def qq_plot(self, path: str | os.PathLike | None = None, **only: Any) -> "Figure":
+        """The studentised errors at the largest size against normal quantiles. Its arguments are `plot`'s."""
         from . import plots
 
         if self.estimates.empty:
             raise ValueError("There are no estimates to plot. Give the study some points as `at`.")
-        return plots.saved(plots.quantiles(self.estimates), path)
+        return plots.saved(plots.quantiles(_chosen(self.estimates, only)), path)
 
     def _named(self, table: str) -> pd.DataFrame:
         names = "table", "losses", "differences", "rates", "pointwise", "estimates", "tuned"
@@ -195,6 +198,13 @@ def _mean_and_error(values: np.ndarray) -> tuple[float, float]:
     series = pd.Series(values, dtype=float)
     with np.errstate(invalid="ignore"):
         return series.mean(skipna=False), series.sem(skipna=False)  # pyright: ignore
+
+
+def _chosen(frame: pd.DataFrame, only: dict[str, Any]) -> pd.DataFrame:
+    for column, values in only.items():
+        if column not in frame or (frame := frame.loc[frame[column].isin(np.ravel(values).tolist())]).empty:
+            raise ValueError(f"No row has `{column}` equal to {values!r}.")
+    return frame
 
 
 def _stacked(pieces: Iterator[dict[str, Any]], columns: list[str]) -> pd.DataFrame:

@@ -100,7 +100,8 @@ def scores(
     def one(replicate: Any) -> tuple[dict[str, Array], Requirements, Array]:
         (x, y, key), points, truth = replicate
         key, sample = jax.random.wrap_key_data(key), Sample(x, (y,) * len(statistic.parts()))
-        chosen, checks, columns = method, [truth.requirements, trusted(jnp.minimum(truth.doubt, 1))], {}
+        # A truth that does not exist spoils the replicate. One that is inexact is judged over the whole cell.
+        chosen, checks, columns = method, [truth.requirements, trusted(0 * truth.doubt)], {}
         if isinstance(method, Selector):
             chosen, for_choice = method.select(statistic, sample, design.measure, key, budget)
             checks.append(for_choice)

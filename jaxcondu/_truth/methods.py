@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 from .. import statistics as s
 from .._checks import Requirements, all_of
 from .._contraction.engines.base import ratio
+from .._numerics import largest
 from ..laws import Finite, Law, Moments
 from ..laws._base import Continuous
 from ..statistics import Elementary, Ranked, SumOfProducts
@@ -130,7 +131,9 @@ class Problem:
         return nodes._replace(y=nodes.y.reshape(-1, *self.row))
 
     def _doubt(self, errors: Sequence[Array], least: float = 0) -> Array:
-        return jax.lax.stop_gradient(jnp.stack(errors)).max() / (0.05 if self.nodes else max(self.tolerance, least))
+        return largest(jax.lax.stop_gradient(jnp.stack(errors))) / (
+            0.05 if self.nodes else max(self.tolerance, least)
+        )
 
     def _listing(self, count: int) -> Method:
         part = self.part

@@ -13,6 +13,7 @@ from .._budget import DEFAULT_BUDGET, Budget
 from .._checks import Requirements, all_of, compiled, require_instance, whole_number
 from .._contraction.batching import choose, map_pending, map_tiles, unless_idle
 from .._contraction.engines.base import slot_indices
+from .._numerics import largest
 from .._queries import Queries, as_queries
 from ..laws import Finite, Law
 from ..laws._base import Continuous
@@ -33,7 +34,7 @@ class Target(NamedTuple):
     @property
     def mean_doubt(self) -> Float[Array, ""]:
         """What matters to an average over points, which a rare hard one should not stop."""
-        return jnp.minimum(self.doubt, 1e4).mean()
+        return jnp.where(self.doubt > 1e4, 1e4, self.doubt).mean()
 
 
 def truth(
@@ -94,7 +95,7 @@ def target(statistic: Statistic, model: Model, points: Points, accuracy: Accurac
         _integrate(part, model.conditional, points[: part.order], accuracy, budget) for part in statistic.parts()
     ]
     value, defined = jax.vmap(lambda means: statistic.assemble(iter(means)))([part.mean for part in parts])
-    doubt = jnp.stack([part.doubt for part in parts]).max(0)
+    doubt = largest(jnp.stack([part.doubt for part in parts]))
     return Target(jnp.where(defined, value, jnp.nan), doubt, all_of(requirements, *(p.requirements for p in parts)))
 
 

@@ -24,10 +24,12 @@ def choose_gap(sample: Sample, order: int, budget: Budget) -> Int[Array, ""]:
     """
     n = len(sample.x)
     rows = take(clean(sample._replace(responses=sample.responses[:1]), (Mean(),))[0], slice(n))
+    count = rows.present.sum()
 
     def centred_ranks(column: Array) -> Array:
+        column = jnp.where(rows.present, column, jnp.inf)
         ordered = column[argsort(column)]
-        return (jnp.searchsorted(ordered, column) + jnp.searchsorted(ordered, column, "right")) / n - 1
+        return (jnp.searchsorted(ordered, column) + jnp.searchsorted(ordered, column, "right")) / count - 1
 
     ranks = jax.vmap(centred_ranks, 1, 1)(rows.responses[0].reshape(n, -1))
     scores = jnp.hstack([ranks, ranks**2])
@@ -39,4 +41,4 @@ def choose_gap(sample: Sample, order: int, budget: Budget) -> Int[Array, ""]:
     ).run()
     residuals = jnp.where(rows.present, (scores - jnp.zeros_like(fitted).at[own].set(fitted)).T, 0)
     lags = jax.vmap(span)(*lagged_products(jnp.stack([residuals, residuals**2]))).max()
-    return jnp.minimum(2 * lags + (lags > 0), n // (8 * order))
+    return jnp.minimum(2 * lags + (lags > 0), count // (8 * order))

@@ -42,7 +42,7 @@ def scan(
 ) -> tuple[Basin, Path, Requirements]:
     """Search along the box's diagonal, and then along each axis. A loss with no gradient gets a finer search."""
     p = len(low)
-    coarse, fine = (18, 9) if smooth else (36, 18)
+    coarse, fine = (16, 8) if smooth else (36, 18)
     masks = jnp.vstack([jnp.ones(p), *[jnp.eye(p)] * (0 if p == 1 else 1 if smooth else 2)]) > 0
 
     def sweep(before: Basin, mask: Bool[Array, " p"]) -> tuple[Basin, PyTree]:
@@ -119,10 +119,9 @@ def descend(
     default = optax.chain(optax.lbfgs(linesearch=None), optax.clip(0.5))
     method = optax.with_extra_args_support(default if optimizer is None else optimizer)
     fresh = method.init(basin.vertex)
-    differentiate = jax.jacfwd if len(low) <= 4 else jax.jacrev
 
     def advance(now: _Descent) -> _Descent:
-        slope, value = differentiate(lambda position: (loss(position),) * 2, has_aux=True)(now.position)
+        value, slope = jax.value_and_grad(loss)(now.position)
         blocked = jnp.where(slope > 0, now.position <= low, now.position >= high)
         slope = jnp.where(blocked, 0, slope) / curvature
         better = value <= now.loss * (1 + _ROUNDING)

@@ -65,16 +65,16 @@ def spread(x: Float[Array, "n d"], present: Bool[Array, " n"]) -> Float[Array, "
     return jnp.where(high > low, jnp.minimum(deviation, (high - low) / 1.349), jnp.where(varies, deviation, 1))
 
 
-def log_bounds(weights: Tunable, x: Float[Array, "n d"], order: int) -> tuple[Array, Array]:
-    """The logarithms of the least and the largest size to try, with one entry for each of the weights' sizes."""
+def log_bounds(weights: Tunable, x: Float[Array, "n d"], count: Array, order: int) -> tuple[Array, Array]:
+    """The logarithms of the least and the largest value to try for each size, if `count` rows are present."""
     if isinstance(weights, Nearest):
-        return jnp.full(1, math.log(order)), jnp.full(1, math.log(len(x)))
+        return jnp.full(1, math.log(order)), jnp.full(1, jnp.log(count))
 
     def of_column(column: Array) -> tuple[Array, Array]:
         steps = jnp.diff(jnp.sort(column), prepend=column.min())
         step = jnp.nanmedian(jnp.where(steps > 0, steps, jnp.nan))
         # Where most values repeat, it can be best to give no weight to any other value.
-        low = step * jnp.where((steps > 0).sum() < len(steps) / 2, 0.125, order**2 / 2)
+        low = step * jnp.where((steps > 0).sum() < count / 2, 0.125, order**2 / 2)
         return jnp.log(low), jnp.log(4 * steps.sum())
 
     low, high = jax.vmap(of_column, 1)(x)

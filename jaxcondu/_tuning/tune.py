@@ -139,7 +139,7 @@ def _minimum(
     validation = Validation(statistic, sample, gap, measure, key, tuples, budget)
     if weights.size.ndim:
         weights.check(*validation.rows.x.shape)
-    low, high = log_bounds(weights, validation.rows.x, k)
+    low, high = log_bounds(weights, validation.rows.x, validation.rows.present.sum(), k)
 
     def at(position: Array) -> Tunable:
         return weights.resized(jnp.exp(position).reshape(weights.size.shape))

@@ -17,8 +17,7 @@ from jaxtyping import Array, Float, Int
 from ..._budget import even_tile
 from ..._compiler import stored
 from ..._numerics import product, to_bits
-from ...statistics import KendallTau
-from ..batching import queries_last
+from ..batching import queries_last, unless_idle
 from ..fold import padded_length
 from ..sorting import argsort
 from .base import Block, Engine, Job, Sums, Weighed
@@ -46,20 +45,25 @@ class TwoOrders(Engine):
     def bind(self, block: Block) -> Callable[[Weighed], Sums]:
         u, v = (jnp.where(block.present, column, jnp.inf) for column in jax.lax.stop_gradient(block.y).T)
         rankings = stored((_rank(u, jnp.arange(len(u)), self.size), _rank(v, argsort(v), self.size)))
-        statistic, slots = self.job.statistic, self.job.slots
+        statistic, order, slots = self.job.statistic, self.job.order, self.job.slots
 
         def numerator(rankings: tuple[_Ranking, _Ranking], vectors: tuple[Weights, ...]) -> Array:
             weights = [vectors[slot] for slot in slots]
-            if not isinstance(statistic, KendallTau):
-                return 3 * _spearman(*rankings, *weights)
-            tau = _kendall(*rankings, *weights)
-            if statistic.variant == "a":
-                return tau
-            both = jnp.array([(ranking.order, ranking.ranks) for ranking in rankings])
-            return jnp.vstack([tau, jax.lax.map(lambda column: untied_pairs(vectors, *column), both)])
+            return _kendall(*rankings, *weights) if order == 2 else 3 * _spearman(*rankings, *weights)
+
+        def untied(weighed: Weighed) -> Float[Array, "2"]:
+            columns = jnp.array([(ranking.order, ranking.ranks) for ranking in rankings])
+            return jax.lax.map(lambda column: queries_last(untied_pairs, column, weighed.plain()), columns)
+
+        tied = jnp.array(
+            [((r.ranks[r.order] != jnp.arange(len(u))) & block.present[r.order]).any() for r in rankings]
+        )
 
         def sums(weighed: Weighed) -> Sums:
-            return queries_last(numerator, rankings, weighed.plain()), weighed.total(slots)
+            signs, total = queries_last(numerator, rankings, weighed.plain()), weighed.total(slots)
+            if not statistic.normalised_by_spread:
+                return signs, total
+            return jnp.append(signs, jnp.where(tied, unless_idle(tied, untied, weighed), total)), total
 
         return sums
 

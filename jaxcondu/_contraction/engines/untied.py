@@ -31,10 +31,13 @@ _Stretch = tuple[_Sums, Array, Array]
 
 
 def untied_pairs(
-    vectors: tuple[Float[Array, "n queries"], ...], order: Int[Array, " n"], ranks: Int[Array, " n"]
+    column: Int[Array, "2 n"], vectors: tuple[Float[Array, "n queries"], ...]
 ) -> Float[Array, " queries"]:
-    """Σ a_i b_j over rank_i ≠ rank_j, for `vectors` (a, b), or (a,) if they are the same."""
-    a, b = vectors[0], vectors[-1]
+    """Σ a_i b_j over rank_i ≠ rank_j, for `vectors` (a, b), or (a,) if they are the same.
+
+    `column` holds the rows' order and their ranks.
+    """
+    (order, ranks), a, b = column, vectors[0], vectors[-1]
     return (
         2 * _rising(a, a, order, ranks)
         if len(vectors) == 1
