@@ -1,12 +1,12 @@
 PYTHON ?= python3
 # Set EXTRA=cuda to install JAX's GPU build.
 EXTRA ?=
-# Set TESTS= to run the exhaustive tests too.
-TESTS ?= not exhaustive
+# Set TESTS=examples to run the docs' examples, or TESTS= to run every test.
+TESTS ?= not exhaustive and not examples
 BIN := .venv/bin
 CHOSEN := $(if $(EXTRA),.venv/.with-$(EXTRA))
 
-.PHONY: study test lint bench
+.PHONY: study test lint bench experiments gpu-check
 
 study: .venv/.installed $(CHOSEN)
 	$(BIN)/python -m jaxcondu
@@ -18,6 +18,14 @@ lint: .venv/.with-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright
+
+# For example, OPTIONS="--scale 100" or OPTIONS=real_data.
+experiments: .venv/.installed $(CHOSEN)
+	$(BIN)/python -m experiments $(OPTIONS)
+
+# This installs nothing. It uses .venv if there is one, and otherwise $(PYTHON).
+gpu-check:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m experiments.benchmark.gpu_check $(OPTIONS)
 
 # Settings that pin OpenBLAS to an older processor would slow the peers down.
 bench: .venv/.with-bench $(CHOSEN)

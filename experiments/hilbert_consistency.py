@@ -34,7 +34,7 @@ def main(run: Run) -> None:
         ).run(progress=False)
 
     def largest(results, name):
-        return results.table.query("weights == @name").iloc[-1]
+        return results.table.set_index("weights").loc[name].iloc[-1]
 
     uniform = processes.Uniform()
     noise = study(
@@ -65,7 +65,7 @@ def main(run: Run) -> None:
     signal = study({"a step": cu.models.Regression(uniform, step, 0.5)}, run.some(consistent) | others)
     for name in signal.rates["weights"]:
         # The first decade of n also removes variance, so the last is what tells.
-        before, last = (signal.table.query("weights == @name").iloc[row] for row in (-2, -1))
+        before, last = (signal.table.set_index("weights").loc[name].iloc[row] for row in (-2, -1))
         ratio = last["risk"] / before["risk"]
         error = 3 * ratio * np.hypot(*(cell["standard_error"] / cell["risk"] for cell in (before, last)))
         verdict = "keeps falling" if name in consistent else "has levelled off"

@@ -41,8 +41,10 @@ def main(run: Run) -> None:
     run.claim(f"Lemma 2: the largest weight's mean share falls: {means.round(3)}", np.diff(means) < -3 * errors[1:])
     medians, ranges = np.median(sums, 1), np.subtract(*np.quantile(sums, [0.75, 0.25], axis=1))
     run.claim(
-        f"Lemma 3: Z / ln n gathers at 1, with medians {medians.round(2)} and interquartile ranges {ranges.round(2)}",
-        abs(medians[-1] - 1) < 0.1 and ranges[-1] < 0.6 * ranges[0],
+        f"Lemma 3: Z / ln n gathers at 1, with medians {medians.round(2)} and quartile ranges {ranges.round(2)}",
+        # Z − ln n tends to a Landau law, whose median is 1.09 here. A median's error is about the range over √count.
+        (abs(medians - 1 - 1.09 / np.log(sizes)) < 4 * ranges / np.sqrt(len(keys)))
+        & (ranges[-1] < 0.6 * ranges[0]),
     )
     left.plot(sizes, means, "o-", label="Lemma 2: mean largest share")
     left.errorbar(sizes, medians, ranges / 2, fmt="s-", label=r"Lemma 3: $Z / \ln n$")

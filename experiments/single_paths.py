@@ -28,8 +28,8 @@ def main(run: Run) -> None:
     errors = np.asarray(paths - cu.truth(GREATER, MODEL, AT))
     early, late = abs(errors[:, :10]).max(1), abs(errors[:, 21:]).max(1)
     run.claim(
-        f"on each of {len(errors)} paths the largest error shrinks: at most {early.max():.3f} in the first decade of "
-        f"n, and {late.max():.3f} in the last",
+        f"on each of {len(errors)} paths the largest error shrinks: at most {early.max():.3f} in the first "
+        f"decade of n, and {late.max():.3f} in the last",
         (late < early) & (late < 0.04),
     )
 

@@ -15,6 +15,7 @@ from ._queries import grid, tuples
 from ._risk import Risk, risk
 from ._truth import truth
 from ._tuning import Tuned, Tuning, cross_validation, rule_of_thumb, tune
+from ._version import __version__
 
 if TYPE_CHECKING:
     from ._study import Results, Study, load
@@ -31,6 +32,7 @@ __all__ = [
     "Study",
     "Tuned",
     "Tuning",
+    "__version__",
     "band",
     "classify",
     "cross_validation",

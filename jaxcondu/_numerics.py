@@ -7,10 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+# `make gpu-check` measures the alternatives.
+PRECISION: jax.lax.PrecisionLike = jax.lax.Precision.HIGHEST
+
 
 def product(subscripts: str, *operands: Array) -> Array:
     """`einsum` at full precision. A GPU would otherwise round float32 operands to ten bits."""
-    return jnp.einsum(subscripts, *operands, precision=jax.lax.Precision.HIGHEST)
+    return jnp.einsum(subscripts, *operands, precision=PRECISION)
 
 
 def only_where(
@@ -25,7 +28,7 @@ def log(value: Float[Array, "..."]) -> Float[Array, "..."]:
     return only_where(value != 0, jnp.log, value, -jnp.inf)
 
 
-def largest(values: Float[Array, "count *shape"]) -> Float[Array, "*shape"]:
+def largest(values: Float[Array, "count ..."]) -> Float[Array, "..."]:
     """The maximum along the first axis, or NaN if there is one. On large arrays, XLA:CPU's own drops NaN."""
     return jnp.where(jnp.isnan(values).any(0), jnp.nan, values.max(0))
 

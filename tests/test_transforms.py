@@ -135,16 +135,26 @@ def test_new_numbers_do_not_retrace(rng):
     assert len(traces) == count > 0
 
 
-@pytest.mark.parametrize("name", ["custom2", "tau-b", "spearman"])
-def test_products_ask_a_gpu_for_full_precision(name):
-    statistic = STATISTICS[name]
-    model = cu.models.Regression(cu.processes.AR1(0.5), mean=jnp.zeros(2) if statistic.width else 0)
+@pytest.mark.parametrize(
+    ("call", "name"),
+    [("risk", "custom2"), ("risk", "spearman"), ("estimate", "tau-b"), ("tune", "custom2"), ("band", "variance")],
+)
+def test_a_gpu_is_asked_for_full_precision_and_never_calls_the_host(call, name, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")  # for a GPU's tiles and batches
+    statistic, key, points = STATISTICS[name], jax.random.key(0), jnp.linspace(-1, 1, 9)
+    model = cu.models.Regression(cu.processes.AR1(0.5), mean=jnp.zeros(2) if statistic.width == 2 else 0)
 
-    def loss(bandwidth):
-        weights = w.Kernel(bandwidth)
-        return cu.risk(jax.random.key(0), model, statistic, weights, n=300, replicates=2, measure="joint").mean
+    def run(bandwidth):
+        weights, sample = w.Kernel(bandwidth), model.sample(key, 301)
+        return {
+            "risk": lambda: cu.risk(key, model, statistic, weights, n=301, replicates=2, measure="joint").mean,
+            "estimate": lambda: cu.estimate(statistic, weights, *sample, points).sum(),
+            "tune": lambda: cu.tune(statistic, weights, *sample).loss,
+            "band": lambda: cu.band(key, statistic, weights, *sample, points).upper.sum(),
+        }[call]()
 
-    text = jax.jit(jax.grad(loss)).trace(0.3).lower(lowering_platforms=("cuda",)).as_text()
+    function = run if call == "band" else jax.value_and_grad(run)
+    text = jax.jit(function).trace(0.3).lower(lowering_platforms=("cuda",)).as_text()
     products = [line for line in text.splitlines() if "dot_general" in line]
     assert products
     assert all("HIGHEST" in line for line in products)

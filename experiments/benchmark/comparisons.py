@@ -1,8 +1,7 @@
 """Each row times a public call beside its peers in one run, and checks that their answers agree."""
 
 import functools
-import statistics
-import time
+import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -11,13 +10,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pyvinecopulib
+from scipy.signal import lfilter
 from scipy.special import ndtr
 from sklearn.neighbors import KNeighborsRegressor, RadiusNeighborsRegressor
 from statsmodels.nonparametric.kernel_regression import KernelReg
+from statsmodels.tsa.vector_ar.util import varsim
 
 import jaxcondu as cu
 
 from . import numpy_peers
+from .functions import contrast, distance, stretched, total
+from .timing import measure, product_rate
 
 GAUSSIAN = cu.weights.Kernel(numpy_peers.BANDWIDTH)
 
@@ -36,6 +39,11 @@ class Row(NamedTuple):
     peers: Sequence[Peer]
     # The arithmetic that the matrix products cannot do without, where the row is measured against their rate.
     flops: float | None = None
+    # What is compared of each answer, where the answers themselves are random.
+    summary: Callable[[Any], Any] = lambda answer: answer
+    # How closely they must agree.
+    tolerance: float = 1e-3
+    turns: int = 5
 
 
 def normal(*shapes: int | tuple[int, ...]) -> list[np.ndarray]:
@@ -45,23 +53,6 @@ def normal(*shapes: int | tuple[int, ...]) -> list[np.ndarray]:
 
 def ours(statistic: Any, weights: Any, x: np.ndarray, y: np.ndarray, *slots: np.ndarray) -> Callable[[], Any]:
     return lambda: cu.estimate(statistic, weights, x, y, slots[0] if len(slots) == 1 else cu.tuples(*slots))
-
-
-# These serve both libraries.
-def distance(a: Any, b: Any) -> Any:
-    return abs(a - b)
-
-
-def stretched(a: Any, b: Any) -> Any:
-    return abs(a - 2 * b)
-
-
-def total(a: Any, b: Any, c: Any) -> Any:
-    return abs(a + b + c)
-
-
-def contrast(a: Any, b: Any, c: Any) -> Any:
-    return abs(a + b - 2 * c)
 
 
 def risk_rows() -> Iterator[Row]:
@@ -175,41 +166,64 @@ def window_row() -> Row:
     return Row("Custom, k = 2, Window(0.1)", ours(statistic, cu.weights.Window(0.1), x, y, points), peers)
 
 
-class Timing(NamedTuple):
-    result: Any
-    # The median of the warm calls.
-    seconds: float
-    # How much longer the first call took.
-    compiling: float
+def tuning_rows() -> Iterator[Row]:
+    x, noise = normal(2000, 2000)
+    y = np.sin(x) + noise / 2
+    peer = Peer("statsmodels", lambda: abs(KernelReg(y, x, "c", "lc", bw="cv_ls").bw), 20)
+    call = functools.partial(cu.tune, cu.statistics.Mean(), GAUSSIAN, x, y)
+    yield Row("tune, Mean", lambda: call().weights.bandwidth[None], [peer], tolerance=3e-3, turns=3)
+    sample = cu.models.Copula(cu.processes.AR1(0.7), lambda x: jnp.sin(x) / 2).sample(jax.random.key(0), 5000)
+    yield Row("tune, KendallTau", lambda: cu.tune(cu.statistics.KendallTau(), GAUSSIAN, *sample), [], turns=3)
 
 
-def measure(*calls: Callable[[], Any]) -> list[Timing]:
-    """The calls take turns, so that a slow spell of the machine falls on all of them."""
-    results, times = [None] * len(calls), [[] for _ in calls]
-    for _ in range(5):
-        for index, call in enumerate(calls):
-            time.sleep(0.2)  # lets the previous library's threads stop spinning
-            end = time.perf_counter() + 0.3
-            while (start := time.perf_counter()) < end:
-                results[index] = jax.block_until_ready(call())
-                times[index].append(time.perf_counter() - start)
-    warm = [statistics.median(each[1:]) for each in times]
-    return [Timing(result, median, each[0] - median) for result, median, each in zip(results, warm, times)]
+def path_rows() -> Iterator[Row]:
+    count, n, matrix, rng = 1000, 10_000, np.array([[0.5, 0.3], [-0.2, 0.4]]), np.random.default_rng(0)
+    keys, filters = jax.random.split(jax.random.key(0), count), (np.float32([1]), np.float32([1, -0.7]))
+
+    def first_autocovariance(paths: Any) -> np.ndarray:
+        series = np.asarray(paths).reshape(count, n, -1)[..., 0]
+        return np.mean(series[:, 1:] * series[:, :-1], dtype=float)[None]
+
+    for name, process, peer in [
+        (
+            "AR1",
+            cu.processes.AR1(0.7),
+            Peer("lfilter", lambda: lfilter(*filters, rng.standard_normal((count, n), np.float32)), 2),
+        ),
+        (
+            "VARMA",
+            cu.processes.VARMA(matrix),
+            Peer("statsmodels", lambda: varsim(matrix[None], None, np.eye(2), n, nsimulations=count), 2),
+        ),
+    ]:
+        paths = jax.jit(jax.vmap(functools.partial(process.sample, n=n)))
+        yield Row(
+            f"paths, {name}", functools.partial(paths, keys), [peer], summary=first_autocovariance, tolerance=0.01
+        )
 
 
-def check_agreement(name: str, result: Any, theirs: Any) -> None:
+def study_row() -> Row:
+    model, mean, n = cu.models.Regression(cu.processes.AR1(0.7), jnp.sin, 0.5), cu.statistics.Mean(), 100
+    grid = {"models": {"sine": model}, "statistics": {"Mean": mean}, "weights": {"Kernel": GAUSSIAN}}
+    study = cu.Study(**grid, sizes=[n], replicates=10**6)
+
+    def saved() -> np.ndarray:
+        with tempfile.TemporaryDirectory() as directory:
+            return study.run(directory, progress=False).losses["loss"].to_numpy()
+
+    plain = functools.partial(cu.risk, study.key("sine", n), model, mean, GAUSSIAN, n=n, replicates=10**6)
+    return Row("Study, saved to disk", saved, [Peer("plain risk", lambda: plain().losses, 0.91)], turns=3)
+
+
+def check_agreement(row: Row, result: Any, theirs: Any) -> None:
+    name, result, theirs = row.name, row.summary(result), row.summary(theirs)
     if isinstance(result, cu.Risk):  # the two simulations draw different samples
         error = np.hypot(result.standard_error, np.std(theirs) / np.sqrt(len(theirs)))
         np.testing.assert_allclose(result.mean, np.mean(theirs), atol=4 * error, err_msg=name)
     else:
         # Where rows tie at the edge of a neighbourhood, libraries differ on which of them count.
-        close = np.isclose(result[: len(theirs)], theirs, rtol=1e-3, atol=1e-4, equal_nan=True)
+        close = np.isclose(result[: len(theirs)], theirs, rtol=row.tolerance, atol=1e-4, equal_nan=True)
         assert close.mean() > 0.99, f"{name}: only {close.mean():.0%} of the answers agree"
-
-
-def product_rate(side: int) -> float:
-    matrix = jnp.ones((side, side))
-    return 2 * side**3 / measure(lambda: jnp.matmul(matrix, matrix, precision="highest"))[0].seconds
 
 
 def main(words: Sequence[str]) -> None:
@@ -224,16 +238,29 @@ def main(words: Sequence[str]) -> None:
     )
     print(f"A warm call on 200 rows: {small * 1e3:.2f} ms.\n")
     print("| row | time | compile | against | ratio | target |\n| --- | --- | --- | --- | --- | --- |")
-    for row in [*risk_rows(), *mean_rows(), kendall_row(), *custom_rows(), window_row()]:
+    for row in [
+        *risk_rows(),
+        *mean_rows(),
+        kendall_row(),
+        *custom_rows(),
+        window_row(),
+        *tuning_rows(),
+        *path_rows(),
+        study_row(),
+    ]:
         if words and not any(word in row.name for word in words):
             continue
-        (result, seconds, compiling), *others = measure(row.call, *(peer.call for peer in row.peers))
+        (result, seconds, compiling), *others = measure(
+            row.call, *(peer.call for peer in row.peers), turns=row.turns
+        )
         lines = [] if row.flops is None else [("the product rate", row.flops / rate / seconds, 0.7)]
         for peer, (theirs, their_seconds, _) in zip(row.peers, others):
-            check_agreement(row.name, result, theirs)
+            check_agreement(row, result, theirs)
             lines.append((peer.name, their_seconds * peer.scale / seconds, peer.target))
         start = f"{row.name} | {seconds * 1e3:.0f} ms | {compiling:.1f} s"
+        if not lines:
+            print(f"| {start} | | | |", flush=True)
         for against, ratio, target in lines:
             verdict = "" if target is None else f"{target}×" + (", missed" if ratio < target else "")
-            print(f"| {start} | {against} | {ratio:.{2 if ratio < 1 else 1}f}× | {verdict} |", flush=True)
+            print(f"| {start} | {against} | {ratio:.{2 if ratio < 1.3 else 1}f}× | {verdict} |", flush=True)
             start = " | |"

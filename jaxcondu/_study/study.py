@@ -1,13 +1,13 @@
 """A grid of simulations, described once and run anywhere."""
 
 import collections
-import importlib.metadata
 import itertools
 import math
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ from .._inputs import as_parameter
 from .._queries import as_queries
 from .._simulation import as_design, draw_sample
 from .._truth import truth_at
+from .._version import __version__
 from ..models import Model
 from ..statistics import Label, Statistic
 from . import stages
@@ -240,7 +241,7 @@ class Study:
             "format": FORMAT,
             "name": cell.name._asdict(),
             "description": cell.description(),
-            "versions": {name: importlib.metadata.version(name) for name in ("jaxcondu", "jax", "jaxlib", "numpy")},
+            "versions": {"jaxcondu": __version__} | {name: version(name) for name in ("jax", "jaxlib", "numpy")},
             "probe": {"estimates": as_list(estimates)[:_PROBED], "truth": as_list(true_values)[:_PROBED]},
         }
         if isinstance(cell.statistic, Label):

@@ -1,0 +1,36 @@
+"""How times are taken."""
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+
+class Timing(NamedTuple):
+    result: Any
+    # The median of the warm calls.
+    seconds: float
+    # How much longer the first call took.
+    compiling: float
+
+
+def measure(*calls: Callable[[], Any], turns: int = 5, spell: float = 0.3) -> list[Timing]:
+    """The calls take turns, so that a slow spell of the machine falls on all of them."""
+    results, times = [None] * len(calls), [[] for _ in calls]
+    for _ in range(turns):
+        for index, call in enumerate(calls):
+            time.sleep(spell * 2 / 3)  # lets the previous library's threads stop spinning
+            end = time.perf_counter() + spell
+            while (start := time.perf_counter()) < end:
+                results[index] = jax.block_until_ready(call())
+                times[index].append(time.perf_counter() - start)
+    warm = [statistics.median(each[1:]) for each in times]
+    return [Timing(result, median, each[0] - median) for result, median, each in zip(results, warm, times)]
+
+
+def product_rate(side: int, **options: Any) -> float:
+    matrix = jnp.ones((side, side))
+    return 2 * side**3 / measure(lambda: jnp.matmul(matrix, matrix, precision="highest"), **options)[0].seconds
