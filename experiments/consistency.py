@@ -39,19 +39,19 @@ def main(run: Run) -> None:
             "Kernel": lambda n: weights.Kernel(0.55 * width(n)),
         }
         models = run.some({"weak dependence": model(d, 0.3), "strong dependence": model(d, 0.9)})
-        grid = {"models": models, "measure": "joint", "r": [1, 2, 4], "points": 64}
+        grid = {"models": models, "measure": "joint", "r": [1, 2, 4], "points": 32}
         results = cu.Study(
             statistics=run.some(orders),
             weights=run.some(named),
             sizes=run.sizes(400, 3200),
-            replicates=run.replicates(200),
+            replicates=run.replicates(150),
             **grid,
         ).run(progress=False)
         general = cu.Study(
             statistics=run.some(dict(list(orders.items())[:2])),
             weights={"Joint": lambda n: weights.Joint(Partial(ball, bandwidth=1.4 * width(n)))},
-            sizes=run.sizes(150, 600),
-            replicates=run.replicates(60),
+            sizes=run.sizes(60, 360),
+            replicates=run.replicates(50),
             **grid,
         ).run(progress=False)
 

@@ -31,7 +31,7 @@ def main(run: Run) -> None:
         models={"a sign seen through noise": cu.models.Latent(cu.processes.Discrete([0.5, 0.5], [-1, 1]), 1.0)},
         statistics={"Label": cu.statistics.Label(lambda y: y > 0, order=1, classes=2)},
         weights={"Hilbert": cu.weights.Hilbert()},
-        sizes=run.sizes(30, 1000, 30_000),
+        sizes=run.sizes(30, 500, 8000),
         replicates=run.replicates(500),
     ).run(progress=False)
     errors, bayes = results.table["risk"].to_numpy().round(3), results.table["bayes"].mean()

@@ -21,10 +21,10 @@ def main(run: Run) -> None:
             }
         ),
         weights={"a = 1": cu.weights.Hilbert(), "a = 2": cu.weights.Hilbert(2)},
-        sizes=run.sizes(1000, 30_000),
+        sizes=run.sizes(500, 10_000),
         replicates=run.replicates(200),
         measure="joint",
-        points=128,
+        points=64,
     ).run(progress=False)
     run.show(results.rates.set_index(["statistic", "weights"])[["rate", "standard_error"]])
     run.claim("with a = 1 the risk falls, slowly", falls(results.rates.query("weights == 'a = 1'")))

@@ -42,14 +42,14 @@ def main(run: Run) -> None:
     medians, ranges = np.median(sums, 1), np.subtract(*np.quantile(sums, [0.75, 0.25], axis=1))
     run.claim(
         f"Lemma 3: Z / ln n gathers at 1, with medians {medians.round(2)} and quartile ranges {ranges.round(2)}",
-        # Z − ln n tends to a Landau law, whose median is 1.09 here. A median's error is about the range over √count.
+        # Z − ln n tends to a Landau law with median 1.09. A median's error is about the range over √count.
         (abs(medians - 1 - 1.09 / np.log(sizes)) < 4 * ranges / np.sqrt(len(keys)))
         & (ranges[-1] < 0.6 * ranges[0]),
     )
     left.plot(sizes, means, "o-", label="Lemma 2: mean largest share")
     left.errorbar(sizes, medians, ranges / 2, fmt="s-", label=r"Lemma 3: $Z / \ln n$")
-    left.set(xscale="log", xlabel="$n$", ylim=(0, None))
-    left.legend(frameon=False, loc="center")
+    left.set(xscale="log", xlabel="$n$", ylim=(0, 2.3))
+    left.legend(frameon=False, loc="upper right")
 
     keys = jax.random.split(jax.random.key(1), run.replicates(4000))
     counts, sizes = jax.lax.map(functools.partial(events, length=32 if run.tiny else 2**15), keys)

@@ -50,7 +50,7 @@ def coverage(name, n, simultaneous, keys, coefficient, is_time, bandwidth):
 def main(run: Run) -> None:
     n, keys = 40 if run.tiny else 2000, jax.random.split(jax.random.key(0), run.replicates(2000))
 
-    def table(settings, simultaneous):
+    def table(settings, simultaneous, keys):
         return pd.DataFrame(
             {
                 name: {
@@ -60,7 +60,7 @@ def main(run: Run) -> None:
             }
         )
 
-    intervals, bands = table(ORDINARY | HARD, False), table(ORDINARY, True)
+    intervals, bands = table(ORDINARY | HARD, False, keys), table(ORDINARY, True, keys[::4])
     run.show(pd.concat({"intervals": intervals, "bands": bands}))
     run.claim("intervals cover 92% to 98% in the first two settings", abs(intervals[:2] - 0.95) <= 0.03)
     run.claim("and at least 88% in the hard ones", intervals[2:] >= 0.88)

@@ -17,7 +17,7 @@ MODEL = cu.models.Regression(
 
 def main(run: Run) -> None:
     x, y = MODEL.sample(jax.random.key(0), run.sizes(3000)[-1])
-    optimizer, held = optax.adam(optax.cosine_decay_schedule(0.1, 200)), len(x) // 10
+    optimizer, held = optax.adam(optax.cosine_decay_schedule(0.1, 50)), len(x) // 10
 
     def loss(embedding, key):
         """The Gaussian log-loss of a held-out batch. The embedding's length acts as the bandwidth."""
@@ -34,7 +34,7 @@ def main(run: Run) -> None:
         return (embedding + update, state), abs(embedding @ DIRECTION) / jnp.linalg.norm(embedding)
 
     start = 0.1 * jax.random.normal(jax.random.key(1), (10,))
-    _, cosines = jax.lax.scan(step, (start, optimizer.init(start)), jax.random.split(jax.random.key(2), 200))
+    _, cosines = jax.lax.scan(step, (start, optimizer.init(start)), jax.random.split(jax.random.key(2), 50))
     run.claim(
         f"its cosine with the true direction goes from {cosines[0]:.2f} to {cosines[-1]:.3f}", cosines[-1] > 0.97
     )

@@ -29,13 +29,12 @@ def main(run: Run) -> None:
     for axes, (name, (statistic, x, y, label)) in zip(each, run.some(cases).items()):
         tuning, points = (
             cu.tune(statistic, cu.weights.Kernel(1), x, y),
-            np.linspace(*np.quantile(x, [0.03, 0.95]), 60),
+            np.linspace(*np.quantile(x, [0.03, 0.9]), 60),
         )
         bands.append(band := cu.band(jax.random.key(0), statistic, tuning.weights, x, y, points))
-        axes.plot(points, band.value, label=f"bandwidth {tuning.weights.bandwidth:.3g}, gap {tuning.gap}")
+        axes.plot(points, band.value)
         axes.fill_between(points, band.lower, band.upper, alpha=0.25, linewidth=0)
-        axes.set(xlabel=label, ylabel=name)
-        axes.legend(frameon=False, loc="upper left")
+        axes.set(xlabel=label, ylabel=name, title=f"bandwidth {tuning.weights.bandwidth:.3g}, gap {tuning.gap}")
     run.save(figure)
 
     for name, band in zip(("mean", "variance"), bands):

@@ -168,13 +168,14 @@ def _student(z: Array, freedom: Array) -> Array:
 
 
 def _within(bounds: tuple[float, float], value: Array, reach: Array, unseen: Array) -> tuple[Array, Array]:
-    """value ± reach, taken on the log or the logit scale where the statistic's range has one end or two."""
+    """value ± reach, taken on the cube-root or the logit scale where the statistic's range has one end or two."""
     low, high = bounds
     if low == -math.inf:
         return value - reach, jnp.minimum(value + reach, high)
     if high == math.inf:
-        factor = jnp.exp(reach * only_where(value > low, jnp.reciprocal, value - low, 0))
-        return low + (value - low) / factor, low + (value - low) * factor
+        # The log scale would do as well in large samples, but its upper end explodes in small ones.
+        step = reach / 3 * only_where(value > low, jnp.reciprocal, value - low, 0)
+        return low + (value - low) * jnp.maximum(1 - step, 0) ** 3, low + (value - low) * (1 + step) ** 3
     share, reach = jnp.clip((value - low) / (high - low), 0, 1), reach / (high - low)
     inside = (share > 1e-6) & (share < 1 - 1e-6)
     middle = jnp.where(inside, share, 0.5)

@@ -69,7 +69,7 @@ def long_run(slopes: Float[Array, " n"], shares: Float[Array, " n"], lags: Numbe
     freedom = quotient(1 - whole, noise + jnp.maximum(tails, 0) * quotient(whole, overlaps[0]))
     error = unit * only_where(~(variance <= 0), jnp.sqrt, variance, 0)
     sound = (caught > 0.05) & (whole < 0.6)
-    return LongRun(jnp.where(sound, error, jnp.nan), jnp.maximum(freedom, 1.5), jnp.asarray(lags, int))
+    return LongRun(jnp.where(sound, error, jnp.nan), jnp.maximum(freedom, 2.5), jnp.asarray(lags, int))
 
 
 def multiplier_draws(

@@ -59,10 +59,14 @@ WEIGHTS = {
 }
 
 
+def slow(*case):
+    return pytest.param(*case, marks=pytest.mark.exhaustive)
+
+
 def tiered(cases, quick):
     """Nearly all of a test's time is compilation, so only the cases in `quick` run in `make test`."""
     chosen = set(map(repr, quick))
-    return [pytest.param(*case, marks=() if repr(case) in chosen else pytest.mark.exhaustive) for case in cases]
+    return [pytest.param(*case) if repr(case) in chosen else slow(*case) for case in cases]
 
 
 def lattice(rng, shape, step=0.25, reach=1.5):

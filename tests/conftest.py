@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 
-@pytest.fixture(params=["float32", "float64"])
+@pytest.fixture(params=["float32", pytest.param("float64", marks=pytest.mark.exhaustive)])
 def precision(request):
     """Run in this float type. The value is the relative error that the docs promise for it."""
     with jax.enable_x64(request.param == "float64"):

@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from catalogue import lattice
+from catalogue import lattice, slow
 from reference import loop
 
 import jaxcondu as cu
@@ -51,7 +51,7 @@ def test_labels_outside_the_classes_are_refused():
     [
         (HIDDEN, POSITIVE, None, bayes(1 / 0.36), None),
         (HIDDEN, GREATER, "product", bayes(1 / 0.36), None),
-        (HIDDEN, GREATER, "joint", bayes(0.2 / 0.36), None),
+        slow(HIDDEN, GREATER, "joint", bayes(0.2 / 0.36), None),
         (URNS, GREATER, "joint", 0.050, 0.164),
     ],
 )
@@ -66,6 +66,7 @@ def test_the_error_approaches_its_limit(model, label, measure, least, limit):
     assert abs(large.mean - (limit or least)) < 4 * large.standard_error + (0.02 if measure == "joint" else 0.003)
 
 
+@pytest.mark.exhaustive
 def test_the_hilbert_rule_improves_and_undefined_labels_are_errors():
     model = Regression(p.Uniform(1, -2, 2), lambda x: x)
     small, large = (cu.error_rate(KEY, model, POSITIVE, w.Hilbert(), n=n, replicates=60) for n in (10, 3000))

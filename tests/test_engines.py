@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from catalogue import STATISTICS, WEIGHTS, as_masked, as_unlocal, float32, responses, tiered
+from catalogue import STATISTICS, WEIGHTS, as_masked, as_unlocal, float32, responses, slow, tiered
 
 import jaxcondu as cu
 from jaxcondu import statistics as s
@@ -49,7 +49,7 @@ ALL_ROWS = [
 
 
 @pytest.mark.parametrize(
-    ("engine", "name", "weights", "kind"), tiered(ALL_ROWS, [ALL_ROWS[i] for i in (1, 3, 15, 19, 35)])
+    ("engine", "name", "weights", "kind"), tiered(ALL_ROWS, [ALL_ROWS[i] for i in (3, 15, 19, 35)])
 )
 def test_shortcuts_on_all_rows(x64, engine, name, weights, kind, rng):
     statistic, weights = STATISTICS[name], w.Nearest(50) if weights == "nearest" else WEIGHTS[weights]
@@ -69,7 +69,7 @@ def test_shortcuts_on_all_rows(x64, engine, name, weights, kind, rng):
     assert_same(*results)
 
 
-@pytest.mark.parametrize("name", ["greater", "auc", "gini", "tau-b", "spearman"])
+@pytest.mark.parametrize("name", ["greater", slow("auc"), slow("gini"), "tau-b", "spearman"])
 def test_ties_of_every_extent_in_float32(name, rng):
     """Runs of ties that are shorter and longer than the engines' blocks, with and without a dominant weight."""
     statistic, n = STATISTICS[name], 1501 if name != "spearman" else 301
@@ -115,7 +115,7 @@ LOCAL = [
     ("name", "weights", "n", "d", "kind", "gradient"),
     tiered(
         [(*case, gradient) for case in LOCAL for gradient in (False, True)],
-        quick=[(*case, False) for case in LOCAL[2:5]] + [(*case, True) for case in LOCAL[:2]],
+        quick=[(*case, False) for case in LOCAL[2:4]] + [(*LOCAL[0], True)],
     ),
 )
 def test_local_engine(x64, name, weights, n, d, kind, gradient, rng):
@@ -138,8 +138,8 @@ def test_local_engine(x64, name, weights, n, d, kind, gradient, rng):
     ("name", "kind", "weights"),
     [
         ("custom3", "tuples", w.Window(0.15)),
-        ("custom3-symmetric", "diagonal", w.Nearest(7)),
-        ("custom4", "grid", w.Nearest(7)),
+        slow("custom3-symmetric", "diagonal", w.Nearest(7)),
+        slow("custom4", "grid", w.Nearest(7)),
     ],
 )
 def test_local_engine_of_high_order(name, kind, weights, rng):

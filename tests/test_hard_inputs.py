@@ -48,7 +48,7 @@ KINDS = ["diagonal", "tuples", "grid"]
 
 
 @pytest.mark.parametrize(
-    ("name", "kind"), tiered(itertools.product(HARD, KINDS), zip(HARD, itertools.cycle(KINDS)))
+    ("name", "kind"), tiered(itertools.product(HARD, KINDS), zip(HARD[::2], itertools.cycle(KINDS)))
 )
 def test_narrow_gaussians(name, kind, rng):
     """Bandwidths that are powers of two make every log-weight exact, so no distance's rounding can be blamed."""

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from catalogue import STATISTICS
+from catalogue import STATISTICS, slow
 from jax.test_util import check_grads
 
 import jaxcondu as cu
@@ -26,10 +26,10 @@ def assert_within_error(risk, expected, rounding=0.0):
     ("weights", "n", "expected", "rounding"),
     [
         (w.Nearest(7), 100, 1 / 7, 0),
-        (w.Nearest(32), 2048, 1 / 32, 0),
+        slow(w.Nearest(32), 2048, 1 / 32, 0),
         (w.Hilbert(), 100, 0.17, 0.005),
         (w.Hilbert(), 1000, 0.117, 0.0005),
-        (w.Hilbert(), 10_000, 0.090, 0.0005),
+        slow(w.Hilbert(), 10_000, 0.090, 0.0005),
         (w.Hilbert(2), 1000, 0.5, 0),
     ],
 )
@@ -66,7 +66,7 @@ def test_the_share_of_undefined_estimates():
 
 
 @pytest.mark.parametrize(
-    ("statistic", "weights"), [(s.Greater(), w.Hilbert()), (STATISTICS["custom2"], w.Nearest(9))]
+    ("statistic", "weights"), [(s.Greater(), w.Hilbert()), slow(STATISTICS["custom2"], w.Nearest(9))]
 )
 def test_a_replicate_depends_only_on_its_number(statistic, weights):
     def losses(replicates, **options):
@@ -85,6 +85,7 @@ def test_a_truth_that_is_missing_at_a_few_of_many_points_is_an_error():
         cu.risk(KEY, model, s.Mean(), w.Window(1), n=2, replicates=500)
 
 
+@pytest.mark.exhaustive
 def test_a_latent_model_is_learned():
     model = Latent(AR1(0.8), lambda y: y + jnp.tanh(y), 1)
     small, large = (

@@ -10,6 +10,7 @@ import sys
 import numpy as np
 import pytest
 import study_job
+from catalogue import slow
 from study_job import REPLICATES, study
 
 import jaxcondu as cu
@@ -61,7 +62,7 @@ def assert_resumes(directory, saved):
     assert sum(len(np.load(path)["replicate"]) for path in directory.rglob("*.npz")) == 2 * REPLICATES
 
 
-@pytest.mark.parametrize("devices", [pytest.param(2, marks=pytest.mark.exhaustive), 3])
+@pytest.mark.parametrize("devices", [slow(2), 3])
 def test_several_devices(start, tmp_path, devices):
     assert f"{devices} × cpu" in finish(start("--devices", str(devices)))[1]
     assert_undisturbed(cu.load(tmp_path))

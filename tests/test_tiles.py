@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from catalogue import STATISTICS, float32
+from catalogue import STATISTICS, float32, slow
 
 import jaxcondu as cu
 from jaxcondu import statistics as s
@@ -46,10 +46,10 @@ def dense(h, x, y, slots):
         ("custom3-symmetric", 71, SMALL),
         ("custom3-symmetric", 131, cu.Budget()),
         ("custom4", 23, SMALL),
-        ("custom4-symmetric", 33, SMALL),
+        slow("custom4-symmetric", 33, SMALL),
         ("variance", 1031, SMALL),
         ("moment2", 129, SMALL),
-        ("moment3", 37, SMALL),
+        slow("moment3", 37, SMALL),
     ],
 )
 def test_against_the_whole_array(precision, name, n, budget, rng):
@@ -92,10 +92,10 @@ def test_array_valued_statistics(rng):
 @pytest.mark.parametrize(
     ("name", "n", "queries"),
     [
-        ("custom3", 1000, 64),
+        slow("custom3", 1000, 64),
         ("custom2", 50_000, 256),
-        ("custom2-symmetric", 200_000, 2560),
-        ("tau-b", 200_000, 256),
+        slow("custom2-symmetric", 200_000, 2560),
+        slow("tau-b", 200_000, 256),
         ("variance", 10**6, 20_000),
     ],
 )

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from catalogue import STATISTICS, responses
+from catalogue import STATISTICS, responses, slow
 from jax.test_util import check_grads
 
 import jaxcondu as cu
@@ -34,10 +34,10 @@ SMOOTH = {
         ("variance", "gaussian"),
         ("variance", "narrow"),
         ("correlation", "narrow"),
-        ("gini", "triweight"),
+        slow("gini", "triweight"),
         ("custom2", "joint"),
         ("custom3", "narrow"),
-        ("custom2-symmetric", "hilbert"),
+        slow("custom2-symmetric", "hilbert"),
     ],
 )
 def test_gradients_match_finite_differences(x64, name, weights, rng):
@@ -137,7 +137,13 @@ def test_new_numbers_do_not_retrace(rng):
 
 @pytest.mark.parametrize(
     ("call", "name"),
-    [("risk", "custom2"), ("risk", "spearman"), ("estimate", "tau-b"), ("tune", "custom2"), ("band", "variance")],
+    [
+        ("risk", "custom2"),
+        slow("risk", "spearman"),
+        ("estimate", "tau-b"),
+        ("tune", "custom2"),
+        ("band", "variance"),
+    ],
 )
 def test_a_gpu_is_asked_for_full_precision_and_never_calls_the_host(call, name, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")  # for a GPU's tiles and batches

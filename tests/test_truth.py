@@ -134,6 +134,7 @@ def test_a_scalar_state_behind_a_link_that_folds(name):
 STATE = p.VARMA([[0.5, 0.3], [-0.2, 0.4]], [[0.3, 0], [0, 0]], [[1, 0.7], [0.7, 1]])
 
 
+@pytest.mark.exhaustive
 def test_a_vector_state_behind_a_nonlinear_link():
     t, points = np.linspace(-9, 9, 1501), np.array([[0.3, -0.2], [1, 0.5], [-0.4, 1.1]])
     y = np.stack(np.meshgrid(t, t, indexing="ij"), -1)
@@ -219,6 +220,7 @@ def test_quadrature_of_kinks_and_jumps(name, error):
     np.testing.assert_allclose(both[..., 0], both[..., 1], atol=error)
 
 
+@pytest.mark.exhaustive
 def test_quadrature_in_many_dimensions():
     model = Regression(p.Normal(), lambda x: jnp.full(10, x))
     squared_distance = s.Custom(lambda a, b: ((a - b) ** 2).sum(), 2)
