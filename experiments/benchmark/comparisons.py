@@ -212,7 +212,7 @@ def study_row() -> Row:
             return study.run(directory, progress=False).losses["loss"].to_numpy()
 
     plain = functools.partial(cu.risk, study.key("sine", n), model, mean, GAUSSIAN, n=n, replicates=10**6)
-    return Row("Study, saved to disk", saved, [Peer("plain risk", lambda: plain().losses, 0.91)], turns=3)
+    return Row("Study, saved to disk", saved, [Peer("plain risk", lambda: plain().losses, 0.91)], turns=2)
 
 
 def check_agreement(row: Row, result: Any, theirs: Any) -> None:

@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Callable
 
+import equinox as eqx
 import equinox.internal as eqxi
 import jax
 import jax.numpy as jnp
@@ -35,6 +36,24 @@ def map_tiles(function: Callable[[PyTree], PyTree], items: PyTree, most: int) ->
     if most == 1:
         return jax.lax.map(jax.checkpoint(function), items)
     return map_batches(jax.vmap(function), items, most)
+
+
+def tiled_under_vmap(function: Callable[[], PyTree], most: int) -> PyTree:
+    """`function()`. A caller's `vmap` over what it closes over runs `most` at a time, and so stays in the cache."""
+    arrays, rest = eqx.partition(eqx.filter_closure_convert(function), eqx.is_array)
+    leaves, structure = jax.tree.flatten(arrays)
+
+    def call(*leaves: Array) -> PyTree:
+        return eqx.combine(jax.tree.unflatten(structure, leaves), rest)()
+
+    def batch(size: int, batched: list[bool], *leaves: Array) -> tuple[PyTree, PyTree]:
+        own, shared = eqx.partition(list(leaves), list(batched))
+        result = map_tiles(lambda own: call(*eqx.combine(own, shared)), own, most)
+        return result, jax.tree.map(lambda _: True, result)
+
+    custom = jax.custom_batching.custom_vmap(call)
+    custom.def_vmap(batch)
+    return differentiate_as(lambda: custom(*leaves), lambda: call(*leaves))
 
 
 def unless_idle(needed: Bool[Array, "..."], function: Callable[..., PyTree], *args: PyTree) -> PyTree:

@@ -20,6 +20,7 @@ import numpy as np
 from jaxtyping import Array, Float, PyTree
 
 from .._compiler import differentiate_as, together
+from .._numerics import product
 
 # The names of the columns to multiply.
 Term = tuple[Hashable, ...]
@@ -30,8 +31,9 @@ Column = Callable[[Inputs, Any], Float[Array, " n"]]
 _Part = tuple[int, ...]
 _Sums = dict[_Part, Array]
 
-# Up to this many products in a merge, it is compiled as straight-line code.
-_MOST_UNROLLED = 40
+# Up to this many products in a merge, it is compiled as straight-line code. Its derivative takes many times
+# as long to compile, and so has a lower limit.
+_MOST_UNROLLED, _MOST_DIFFERENTIATED = 120, 40
 # Such code merges this many groups at a time.
 _RADIX = 8
 
@@ -54,14 +56,21 @@ def fold(inputs: Inputs, terms: Sequence[Term], column: Column = operator.getite
     def columns(inputs: Inputs) -> list[Array]:
         return [column(inputs, name) for name in names]
 
-    def run() -> list[Array]:
-        unrolled = sum(len(_splits(part)) - 2 for part in parts) <= _MOST_UNROLLED
-        sums = _fold_unrolled(inputs, columns, parts) if unrolled else _fold_stacked(columns(inputs), parts, _SUM)
+    products = sum(len(_splits(part)) - 2 for part in parts)
+
+    def run(most: int = _MOST_UNROLLED) -> list[Array]:
+        sums = (
+            _fold_unrolled(inputs, columns, parts)
+            if products <= most
+            else _fold_stacked(columns(inputs), parts, _SUM)
+        )
         return [sums[part] for part in wanted]
 
-    if max(map(len, wanted)) > 2:
-        return run()
-    return differentiate_as(run, lambda: _fold_pairs(columns(inputs), tuple(wanted)))
+    if max(map(len, wanted)) <= 2:
+        return differentiate_as(run, lambda: _fold_pairs(columns(inputs), tuple(wanted)))
+    if _MOST_DIFFERENTIATED < products <= _MOST_UNROLLED:
+        return differentiate_as(run, lambda: run(_MOST_DIFFERENTIATED))
+    return run()
 
 
 def heaviest(log_columns: Sequence[Float[Array, " n"]], terms: Sequence[Term]) -> list[Float[Array, ""]]:
@@ -167,7 +176,11 @@ def _linearised(part: _Part, data: list[Array], replacements: list[Array]) -> It
 
 
 def _before(column: Float[Array, " n"]) -> Float[Array, " n"]:
-    return jnp.pad(jnp.cumsum(column[:-1]), (1, 0))
+    """At each row, the sum of the earlier ones. Small triangular products are quicker than a running sum."""
+    n, size = len(column), min(len(column), 32)
+    blocks = jnp.pad(column, (0, -n % size)).reshape(-1, size)
+    within = product("bi,ij->bj", blocks, jnp.triu(jnp.ones((size, size), column.dtype), 1))
+    return (within + (_before(within[:, -1] + blocks[:, -1])[:, None] if n > size else 0)).ravel()[:n]
 
 
 def _others(column: Float[Array, " n"]) -> Float[Array, " n"]:

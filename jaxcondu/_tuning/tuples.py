@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from .._budget import Budget
@@ -17,6 +18,8 @@ from .scales import spread
 # How much farther a row counts if it comes earlier along the first coordinate. Two rows that are each other's
 # nearest would otherwise give one pair twice.
 _BACKWARDS = 10
+# Up to this many, a tuple starts at every row. In larger samples they thin out, until each row is in about one.
+_MOST_OVERLAPPING = 2048
 
 
 class Tuples(NamedTuple):
@@ -32,29 +35,37 @@ def choose_tuples(
     gap: Int[Array, ""],
     budget: Budget,
 ) -> Tuples:
-    """About n tuples, given the rows that each slot allows."""
+    """Tuples of the rows that each slot allows."""
     n, k, x = len(x), len(allowed), jax.lax.stop_gradient(x)
-    starts = jnp.arange(n - k + 1 if measure == "joint" else n)[:, None] + jnp.arange(k)
+    count = min(n - k + 1 if measure == "joint" else n, max(_MOST_OVERLAPPING, n // k))
+    places = np.arange(count) * (n - k + 1 if measure == "joint" else n) // count
+    runs = jnp.asarray(places[:, None] + np.arange(k))
     if measure == "joint":
-        return Tuples(starts, jnp.ones(len(starts), bool))
+        return Tuples(runs, jnp.ones(count, bool))
     if k == 1:
         # In order, the queries in the tails share their tiles, and only those tiles need balancing.
         return Tuples(argsort(x[:, 0])[:, None], jnp.ones(n, bool))
     shuffled = argsort(jax.random.uniform(key, (n,)))
     if measure == "product":
-        rows = shuffled[starts % n]
+        rows = shuffled[runs % n]
     else:
         order = shuffled[argsort(x[shuffled, 0])]
         present = jnp.stack(allowed).any(0)
-        rows = _neighbours(order, x[order] / spread(x, present), [slot[order] for slot in allowed], gap, budget)
+        scaled, allowed = x[order] / spread(x, present), [slot[order] for slot in allowed]
+        rows = _neighbours(runs[:, 0], order, scaled, allowed, gap, budget)
     apart = (abs(rows[:, :, None] - rows[:, None]) > gap) | jnp.eye(k, dtype=bool)
     return Tuples(rows, apart.all((1, 2)))
 
 
 def _neighbours(
-    time: Int[Array, " n"], x: Float[Array, "n d"], allowed: Sequence[Array], gap: Array, budget: Budget
-) -> Int[Array, "n k"]:
-    """Each row with its nearest that are more than `gap` apart in time. Among tied rows, the next is taken."""
+    firsts: Int[Array, " m"],
+    time: Int[Array, " n"],
+    x: Float[Array, "n d"],
+    allowed: Sequence[Array],
+    gap: Array,
+    budget: Budget,
+) -> Int[Array, "m k"]:
+    """Each first row with its nearest that are more than `gap` apart in time. Of tied rows, the next is taken."""
     n, places = len(time), jnp.arange(len(time))
 
     def one(place: Array) -> Array:
@@ -66,4 +77,4 @@ def _neighbours(
             chosen.append(time[jnp.where(own == own.min(), places + n * (places <= place), 2 * n).min() % n])
         return jnp.stack(chosen)
 
-    return map_tiles(one, places, budget.capacity(8 * n, max(8, 2**18 // n)))
+    return map_tiles(one, firsts, budget.capacity(8 * n, max(8, 2**18 // n)))

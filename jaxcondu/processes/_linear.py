@@ -10,7 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from .._budget import DEFAULT_BUDGET
 from .._checks import Requirements, is_finite, is_positive
+from .._compiler import stored
+from .._contraction.batching import tiled_under_vmap
 from .._inputs import Numbers, as_numbers, as_parameter
 from .._numerics import product
 from ..laws import Gaussian, Law, Moments
@@ -22,6 +25,8 @@ from ._recursions import filter_linear, powers
 # With other innovations than normal ones, the state starts normal with the right covariance, and takes this
 # many steps. A mode that outlasts them averages so many innovations that it is close to normal anyway.
 _BURN_IN = 256
+# Up to this many steps, a path takes too little time to repay a quicker generator's set-up.
+_SHORT = 512
 
 
 class StateSpace(NamedTuple):
@@ -45,16 +50,27 @@ class Linear(Process):
 
     def draw(self, key: PRNGKeyArray, n: int) -> Array:
         transition, loading, stationary = self.state_space()
+        d, steps = loading.shape[1], n if self._gaussian else _BURN_IN + n
+        if steps <= _SHORT:
+            return self._run(key, steps, transition, loading, stationary)[-n:]
+        # A CPU runs this generator in one pass, and the default one in five.
+        quick = jax.random.wrap_key_data(jax.random.bits(key, (2,), jnp.uint32), impl="philox4x32")
+        most = DEFAULT_BUDGET.capacity(8 * steps * d, max(1, 2**19 // (steps * d)))
+        return tiled_under_vmap(lambda: self._run(quick, steps, transition, loading, stationary)[-n:], most)
+
+    def _run(self, key: PRNGKeyArray, n: int, transition: Array, loading: Array, stationary: Array) -> Array:
         m, d = loading.shape
         if self._gaussian:
-            shocks = jax.random.normal(key, (n + m // d, d))
-            start, shocks = shocks[: m // d].ravel(), shocks[m // d :]
+            # As `jax.random.normal` does, but in two loops, which together take two thirds of the time.
+            uniform = jax.random.uniform(key, (n + m // d, d), minval=jnp.finfo(loading.dtype).epsneg - 1)
+            shocks = stored(2**0.5 * jax.lax.erf_inv(stored(uniform)))
+            start, shocks = shocks[n:].ravel(), shocks[:n]
         else:
             for_start, for_shocks = jax.random.split(key)
             start = jax.random.normal(for_start, (m,))
-            shocks = self.innovations.standardised(for_shocks, (_BURN_IN + n, d))
+            shocks = stored(self.innovations.standardised(for_shocks, (n, d)))
         path = filter_linear(transition, loading, product("ij,j->i", stationary, start), shocks, d)
-        return path[-n:].reshape(n, *self.shape)
+        return path.reshape(n, *self.shape)
 
     def autocovariance(self, lags: int) -> Float[Array, "lags+1 d d"]:
         """Cov(Y_{i+l}, Y_i) for l = 0, …, `lags`."""

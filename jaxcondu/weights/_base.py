@@ -99,7 +99,7 @@ def across_coordinates(
         return combine(total, evaluate(*column)), None
 
     first = evaluate(*(column[0] for column in columns))
-    return jax.lax.scan(step, first, tuple(column[1:] for column in columns), unroll=16)[0]
+    return jax.lax.scan(step, first, tuple(column[1:] for column in columns), unroll=32)[0]
 
 
 def max_norm(point: Point, x: Covariates) -> Float[Array, " n"]:

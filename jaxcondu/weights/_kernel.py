@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar, cast
 
 import equinox as eqx
+import equinox.internal as eqxi
 import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
@@ -131,8 +132,19 @@ def _gaussian_costs(points: Float[Array, "slots d"], x: Covariates, bandwidth: A
     # and of their sums matters, so one common factor can bring them back into range.
     info, rate = jnp.finfo(x.dtype), _reciprocal(bandwidth)
     decisive = info.nmant + 12
-    size = stop_gradient(over_rows(jnp.maximum, log2_cost, rate))
-    huge = size > decisive
-    shrink = power_of_two(jnp.minimum(decisive + 12 - jnp.where(huge, size, jnp.inf).min(), 0) / 2)
-    shrunk = jnp.minimum(over_rows(jnp.add, cost, rate * shrink, huge), info.max / 2**10)
-    return jnp.where(huge, stop_gradient(shrunk), over_rows(jnp.add, cost, rate, ~huge))
+
+    def of_any_size() -> Array:
+        size = stop_gradient(over_rows(jnp.maximum, log2_cost, rate))
+        huge = size > decisive
+        shrink = power_of_two(jnp.minimum(decisive + 12 - jnp.where(huge, size, jnp.inf).min(), 0) / 2)
+        shrunk = jnp.minimum(over_rows(jnp.add, cost, rate * shrink, huge), info.max / 2**10)
+        return jnp.where(huge, stop_gradient(shrunk), over_rows(jnp.add, cost, rate, ~huge))
+
+    # No row costs more than the box's farthest corner. Where that is modest, the logarithms can be spared.
+    widths = x.max(0) - x.min(0)
+    corner = ((widths * rate) * ((widths / 2 + abs(points - anchors)) * rate)).sum(1)
+    return jax.lax.cond(
+        eqxi.unvmap_all((corner < 2.0**decisive).all()),
+        lambda: over_rows(jnp.add, lambda gap, reach, rate: (gap * rate) * (reach * rate), rate),
+        of_any_size,
+    )
