@@ -12,7 +12,7 @@ study: .venv/.installed $(CHOSEN)
 	$(BIN)/python -m jaxcondu
 
 test: .venv/.with-dev $(CHOSEN)
-	XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/python -m pytest -n 2 -m "$(TESTS)"
+	XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/python -m pytest -n 2 --dist worksteal -m "$(TESTS)"
 
 lint: .venv/.with-dev
 	$(BIN)/ruff check .

@@ -1,6 +1,18 @@
+import collections
+
 import jax
 import numpy as np
 import pytest
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    seen = collections.Counter()
+    for item in items:
+        if (every := item.get_closest_marker("every")) and not item.get_closest_marker("exhaustive"):
+            if seen[item.function] % every.args[0]:
+                item.add_marker("exhaustive")
+            seen[item.function] += 1
 
 
 @pytest.fixture(params=["float32", pytest.param("float64", marks=pytest.mark.exhaustive)])

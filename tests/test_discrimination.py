@@ -55,6 +55,7 @@ def test_labels_outside_the_classes_are_refused():
         (URNS, GREATER, "joint", 0.050, 0.164),
     ],
 )
+@pytest.mark.every(2)
 def test_the_error_approaches_its_limit(model, label, measure, least, limit):
     options = {"replicates": 60, "measure": measure, "reference_points": 8192}
     small, large = (cu.error_rate(KEY, model, label, w.Kernel(0.25), n=n, **options) for n in (8, 1000))

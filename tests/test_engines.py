@@ -51,6 +51,7 @@ ALL_ROWS = [
 @pytest.mark.parametrize(
     ("engine", "name", "weights", "kind"), tiered(ALL_ROWS, [ALL_ROWS[i] for i in (3, 15, 19, 35)])
 )
+@pytest.mark.every(2)
 def test_shortcuts_on_all_rows(x64, engine, name, weights, kind, rng):
     statistic, weights = STATISTICS[name], w.Nearest(50) if weights == "nearest" else WEIGHTS[weights]
     # Otherwise the local engine would take some of these calls.
@@ -70,6 +71,7 @@ def test_shortcuts_on_all_rows(x64, engine, name, weights, kind, rng):
 
 
 @pytest.mark.parametrize("name", ["greater", slow("auc"), slow("gini"), "tau-b", "spearman"])
+@pytest.mark.every(2)
 def test_ties_of_every_extent_in_float32(name, rng):
     """Runs of ties that are shorter and longer than the engines' blocks, with and without a dominant weight."""
     statistic, n = STATISTICS[name], 1501 if name != "spearman" else 301
@@ -118,6 +120,7 @@ LOCAL = [
         quick=[(*case, False) for case in LOCAL[2:4]] + [(*LOCAL[0], True)],
     ),
 )
+@pytest.mark.every(2)
 def test_local_engine(x64, name, weights, n, d, kind, gradient, rng):
     statistic = STATISTICS[name]
     x, points = uneven(rng, n, d, 700 if n > 5000 else 120)
@@ -152,6 +155,7 @@ def test_local_engine_of_high_order(name, kind, weights, rng):
     assert_same([got], [expected], 2e-5)
 
 
+@pytest.mark.exhaustive
 def test_a_window_over_everything_drops_nothing(rng):
     x, y, points = rng.normal(size=40_000), rng.normal(size=40_000), rng.normal(size=700)
     statistic = s.Variance()

@@ -91,6 +91,7 @@ def test_a_far_slot_leaves_a_near_one_its_digits():
 
 @pytest.mark.parametrize("weights", [w.Hilbert(), w.Hilbert(9), w.Nearest(3, "euclidean")], ids=repr)
 @pytest.mark.parametrize("d", [1, 40])
+@pytest.mark.every(2)
 def test_units_of_x_do_not_matter(weights, d, rng):
     x, y, slots = lattice(rng, (7, d)), responses(rng, s.Variance(), 7), [lattice(rng, (4, d))] * 2
     slots[0][0] = x[0]
@@ -118,6 +119,7 @@ def test_compact_kernels_in_many_dimensions():
 
 
 @pytest.mark.parametrize("name", ["variance", "covariance", "correlation", "moment3", "gini", "product2"])
+@pytest.mark.every(2)
 def test_responses_of_very_different_sizes(name, rng):
     statistic = STATISTICS[name]
     for draw in range(12):
@@ -129,6 +131,7 @@ def test_responses_of_very_different_sizes(name, rng):
 
 
 @pytest.mark.parametrize("statistic", [s.Correlation(), s.KendallTau(), s.SpearmanRho()], ids=repr)
+@pytest.mark.every(2)
 def test_units_of_y_do_not_matter_to_correlations(statistic, rng):
     x, y = rng.normal(size=9), float32(rng.normal(size=(9, 2)))
     expected = cu.estimate(statistic, w.Kernel(1), x, y, 0)

@@ -22,6 +22,7 @@ MORE = [("greater", "epanechnikov"), ("auc", "cauchy"), ("spearman", "cauchy"), 
 
 
 @pytest.mark.parametrize(("name", "weighting"), tiered(QUICK + MORE, QUICK))
+@pytest.mark.every(2)
 def test_the_standard_error_is_the_norm_of_the_influences(name, weighting, rng, quick_compiler):
     """Up to the allowance for centring, which for near-equal weights is n / (n − 1)."""
     statistic, weights, n = STATISTICS[name], WEIGHTS[weighting], 12 if name == "spearman" else 16

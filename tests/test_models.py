@@ -68,6 +68,7 @@ PAIRS = [(model, weights) for model in MODELS for weights in WEIGHTS]
 
 
 @pytest.mark.parametrize(("name", "weights"), tiered(PAIRS, PAIRS[3::8]))
+@pytest.mark.every(2)
 def test_the_risk_falls(name, weights):
     options = {"replicates": 30, "measure": "diagonal", "points": 32, "r": 1}
     small, large = (cu.risk(KEY, *MODELS[name], WEIGHTS[weights](n), n=n, **options) for n in (60, 1500))

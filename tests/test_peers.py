@@ -47,6 +47,7 @@ def test_weighted_auc(rng):
     ids=["max", "euclidean", "window"],
 )
 @pytest.mark.parametrize("d", [1, 3])
+@pytest.mark.every(4)
 def test_neighbours(x64, weights, peer, d, rng):
     x, y, points = rng.normal(size=(30_000, d)), rng.normal(size=30_000), rng.uniform(-0.7, 0.7, (500, d))
     np.testing.assert_allclose(

@@ -38,6 +38,7 @@ OTHERS = rotate(STATISTICS, list(WEIGHTS)[1:6], ["tuples", "grid", "diagonal", "
 
 
 @pytest.mark.parametrize(("name", "kind", "weighted"), rotate(STATISTICS, KINDS, [False, True]))
+@pytest.mark.every(2)
 def test_statistics_under_gaussian_weights(precision, name, kind, weighted):
     check(precision, STATISTICS[name], WEIGHTS["gaussian"], 6, 1, kind, weighted)
 
@@ -51,6 +52,7 @@ def test_statistics_under_other_weights(precision, name, weights, kind):
     ("weights", "name", "kind"),
     rotate(WEIGHTS, ["custom1", "variance", "custom3", "product4", "gini"], KINDS),
 )
+@pytest.mark.every(2)
 def test_weightings(precision, weights, name, kind):
     check(precision, STATISTICS[name], WEIGHTS[weights], 6, 2, kind, weighted=True)
 
@@ -58,6 +60,7 @@ def test_weightings(precision, weights, name, kind):
 @pytest.mark.parametrize(
     "name", ["mean", "greater", "tau-a", "spearman", "moment3", "custom4", "custom3-symmetric"]
 )
+@pytest.mark.every(3)
 def test_as_many_rows_as_slots(precision, name):
     statistic = STATISTICS[name]
     kind = "diagonal" if statistic.symmetric else "tuples"

@@ -33,6 +33,7 @@ def assert_within_error(risk, expected, rounding=0.0):
         (w.Hilbert(2), 1000, 0.5, 0),
     ],
 )
+@pytest.mark.every(2)
 def test_known_risks_under_pure_noise(weights, n, expected, rounding):
     risk = cu.risk(KEY, Regression(Uniform(), 1, 2), s.Mean(), weights, n=n, replicates=600)
     assert_within_error(risk, 4 * expected, 4 * rounding)
@@ -95,6 +96,7 @@ def test_a_latent_model_is_learned():
     assert large.mean < small.mean / 3
 
 
+@pytest.mark.exhaustive
 def test_gradients_match_finite_differences(x64):
     @jax.jit
     def risk(bandwidth, coefficient, scale, r):

@@ -14,8 +14,8 @@ from jaxcondu.sklearn import Classifier, Regressor
 pytestmark = pytest.mark.usefixtures("quick_compiler")
 
 
-@pytest.mark.exhaustive
-@pytest.mark.parametrize("kind", [Regressor, Classifier])
+@pytest.mark.every(2)
+@pytest.mark.parametrize("kind", [Classifier, Regressor])
 def test_scikit_learns_checks(kind):
     results = check_estimator(kind(), on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 45

@@ -52,6 +52,7 @@ def dense(h, x, y, slots):
         slow("moment3", 37, SMALL),
     ],
 )
+@pytest.mark.every(2)
 def test_against_the_whole_array(precision, name, n, budget, rng):
     statistic = STATISTICS[name]
     h = statistic.fn if isinstance(statistic, s.Custom) else statistic.h
@@ -66,6 +67,7 @@ def test_against_the_whole_array(precision, name, n, budget, rng):
 
 
 @pytest.mark.parametrize(("n", "queries"), [(32769, 5), (5, 32769), (1_000_003, 2)])
+@pytest.mark.every(2)
 def test_long_axes(n, queries, rng):
     x, y, points = (float32(rng.normal(size=size)) for size in (n, (n, 3), queries))
     weights = gaussian(points, x)
@@ -76,6 +78,7 @@ def test_long_axes(n, queries, rng):
     )
 
 
+@pytest.mark.exhaustive
 def test_array_valued_statistics(rng):
     x, y, slots = rng.normal(size=41), rng.normal(size=(41, 2)), [rng.normal(size=3), rng.normal(size=4)]
     outer = s.Custom(lambda a, b: jnp.outer(a, jnp.append(b, 1)), 2)
@@ -99,6 +102,7 @@ def test_array_valued_statistics(rng):
         ("variance", 10**6, 20_000),
     ],
 )
+@pytest.mark.every(2)
 def test_memory_is_bounded(name, n, queries):
     statistic = STATISTICS[name]
     x, y = (jax.ShapeDtypeStruct(shape, jnp.float32) for shape in [(n,), (n, 2) if statistic.width == 2 else (n,)])

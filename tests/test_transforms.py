@@ -40,6 +40,7 @@ SMOOTH = {
         slow("custom2-symmetric", "hilbert"),
     ],
 )
+@pytest.mark.every(2)
 def test_gradients_match_finite_differences(x64, name, weights, rng):
     statistic = STATISTICS[name]
 
@@ -72,6 +73,7 @@ def test_second_derivatives(x64, rng):
     ],
     ids=lambda value: type(value).__name__,
 )
+@pytest.mark.every(2)
 def test_gradients_are_finite_at_data_points_and_beside_empty_windows(statistic, weights):
     x, sample_weight = jnp.array([0, 0, 0.5, 1, jnp.nan, 5]), jnp.array([1, 1, 2, 1, 0, 1.0])
     y = jnp.array([[1, 2], [3, 2], [2, 2], [7, 4], [jnp.nan, jnp.nan], [4, 1]])

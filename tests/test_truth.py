@@ -72,6 +72,7 @@ SIMULATED = [(name, draw) for draw in ("normal", "uniform") for name in NAMES]
 
 
 @pytest.mark.parametrize(("name", "draw"), tiered(SIMULATED, SIMULATED[: len(NAMES) : 2] + SIMULATED[26::6]))
+@pytest.mark.every(2)
 def test_regression_against_simulation(name, draw, rng):
     statistic, count = STATISTICS[name], 500_000
     model, column = regression(statistic, p.AR1(0.6, 0.8) if draw == "normal" else p.Uniform())
@@ -112,6 +113,7 @@ TRIPLES = np.array([[0.3, -0.8, 1.2], [-2.5, 0.1, 0.1], [0.5, 0.5, 0.5], [1, -3,
 
 
 @pytest.mark.parametrize(("name",), tiered([(name,) for name in NOISES], [("student",), ("uniform",)]))
+@pytest.mark.every(2)
 def test_regression_with_any_noise_and_scales_far_apart(name):
     noise, law = NOISES[name]
     edges = np.sinh(np.linspace(-11, 11, 400_001))
@@ -122,6 +124,7 @@ def test_regression_with_any_noise_and_scales_far_apart(name):
 
 
 @pytest.mark.parametrize(("name",), tiered([(name,) for name in list(NOISES)[:4]], [("laplace",), ("uniform",)]))
+@pytest.mark.every(2)
 def test_a_scalar_state_behind_a_link_that_folds(name):
     noise, law = NOISES[name]
     t = np.linspace(-14, 14, 2_000_001)

@@ -177,6 +177,7 @@ def test_descent_along_a_valley(optimizer):
 
 
 @pytest.mark.parametrize("kind", [w.Window, w.Nearest])
+@pytest.mark.every(2)
 def test_searches_come_close_to_the_best_of_all_sizes(kind):
     x, y = SUNSPOTS[:-1], SUNSPOTS[1:]
     sizes = jnp.arange(1.0, 100) if kind is w.Nearest else jnp.linspace(1, 50, 99)
