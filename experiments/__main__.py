@@ -1,23 +1,20 @@
 """Run the experiments. Each checks its own claims, and the command fails if one does not hold."""
 
 import argparse
-import importlib
+import multiprocessing
+import os
 import sys
-import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import jax
+from .harness import Run, perform
 
-from .harness import Run
-
-HERE = Path(__file__).parent
-NAMES = [path.stem for path in sorted(HERE.glob("[a-z]*.py")) if path.stem != "harness"]
+NAMES = [path.stem for path in sorted(Path(__file__).parent.glob("[a-z]*.py")) if path.stem != "harness"]
 
 parser = argparse.ArgumentParser(prog="python -m experiments", description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"the default is all of {', '.join(NAMES)}")
 parser.add_argument("--scale", type=float, default=1, help="times the replicates; try 100 on a GPU")
 parser.add_argument("--tiny", action="store_true", help="only show that the code runs")
-parser.add_argument("--part", type=int, nargs=2, default=(0, 1), metavar=("I", "N"), help="run every N-th, from I")
 parser.add_argument("--figures", type=Path, default=Path("build/figures"), help="default: %(default)s")
 options = parser.parse_args()
 if unknown := set(options.names) - set(NAMES):
@@ -25,18 +22,12 @@ if unknown := set(options.names) - set(NAMES):
 if not options.scale >= 1:
     parser.error("--scale must be at least 1, or Monte Carlo error would hide the claims")
 
-jax.config.update("jax_disable_most_optimizations", options.tiny)
 options.figures.mkdir(parents=True, exist_ok=True)
-failed = []
-for name in (options.names or NAMES)[options.part[0] :: options.part[1]]:
-    module, run = (
-        importlib.import_module(f".{name}", __package__),
-        Run(name, options.figures, options.scale, options.tiny),
-    )
-    print(f"{name}: {module.__doc__.splitlines()[0]}", flush=True)
-    started = time.perf_counter()
-    module.main(run)
-    print(f"  {time.perf_counter() - started:.0f} s\n", flush=True)
-    failed += [name] * bool(run.failures)
-    jax.clear_caches()
+runs, failed = [Run(name, options.figures, options.scale, options.tiny) for name in options.names or NAMES], []
+# Much of the time goes on compiling, which leaves a core idle, so two run at once and share any GPU.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+    for run in pool.map(perform, runs):
+        print(*run.lines, "", sep="\n", flush=True)
+        failed += [run.name] * bool(run.failures)
 sys.exit(f"Claims failed in {', '.join(failed)}." if failed else 0)

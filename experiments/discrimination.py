@@ -29,7 +29,8 @@ def main(run: Run) -> None:
             models={name: model},
             statistics={"label": label},
             weights={"Kernel": lambda n, model=model: cu.weights.Kernel((0.5 if model is URNS else 2) * n**-0.2)},
-            sizes=run.sizes(20, 200, 2000),
+            # The other models' truths take long to compile for each size.
+            sizes=run.sizes(20, 200, 2000) if model is URNS else run.sizes(10, 2000),
             replicates=run.replicates(200),
             measure=measure,
             points=64,

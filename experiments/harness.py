@@ -1,8 +1,11 @@
 """What the experiments share: their size, their figures and their verdicts."""
 
 import dataclasses
+import importlib
+import time
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -24,6 +27,7 @@ class Run:
     scale: float = 1
     tiny: bool = False
     failures: int = 0
+    lines: list[str] = dataclasses.field(default_factory=list)
 
     def replicates(self, count: int) -> int:
         return 3 if self.tiny else max(2, round(count * self.scale))
@@ -41,13 +45,22 @@ class Run:
         holds = np.asarray(holds)
         verdict = bool(holds.size and holds.all())
         self.failures += not (verdict or self.tiny)
-        print(f"  {'ran' if self.tiny else 'holds' if verdict else 'FAILS':5}  {text}", flush=True)
+        self.lines.append(f"  {'ran' if self.tiny else 'holds' if verdict else 'FAILS':5}  {text}")
 
     def show(self, frame: pd.DataFrame) -> None:
-        print("\n".join("         " + line for line in frame.to_string(float_format="{:.3g}".format).split("\n")))
+        self.lines += [" " * 9 + line for line in frame.to_string(float_format="{:.3g}".format).splitlines()]
 
     def save(self, figure: Figure, suffix: str = "") -> None:
         figure.savefig(self.figures / f"{self.name}{suffix}.png", dpi=110)
+
+
+def perform(run: Run) -> Run:
+    jax.config.update("jax_disable_most_optimizations", run.tiny)
+    module, started = importlib.import_module(f".{run.name}", __package__), time.perf_counter()
+    module.main(run)
+    jax.clear_caches()
+    run.lines.insert(0, f"{run.name} ({time.perf_counter() - started:.0f} s): {module.__doc__.splitlines()[0]}")
+    return run
 
 
 def panels(columns: int, rows: int = 1, **options: object) -> tuple[Figure, np.ndarray]:

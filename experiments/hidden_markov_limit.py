@@ -22,7 +22,7 @@ def main(run: Run) -> None:
         models={"(3.6)-(3.7)": cu.models.Latent(cu.processes.AR1(0.8), 1.0)},
         statistics={"product": cu.statistics.Product(2)},
         weights={"Kernel": lambda n: cu.weights.Kernel(n**-0.25)},
-        sizes=run.sizes(500, 4000, 32_000),
+        sizes=run.sizes(500, 32_000),
         replicates=run.replicates(200),
         measure="joint",
         at=1.0,

@@ -94,6 +94,7 @@ class Group:
         self.workers = mesh.size * jax.process_count()
         # Replicates for each device in the next round.
         self.length = 1
+        self._floors: dict[str, Any] = {}
 
     def score(self, numbers: np.ndarray, needs: dict[Cell, np.ndarray]) -> dict[Cell, Any]:
         """`stages.scores` and the truths for the cells that need some of these replicates, on this host."""
@@ -124,6 +125,14 @@ class Group:
         numbers = np.zeros(self.workers, int)
         *_, estimates, truth = self.score(numbers, {cell: numbers == 0})[cell]
         return np.asarray(estimates), np.asarray(truth.value)[0]
+
+    def error_floors(self, cell: Cell) -> Any:
+        """L*, the limit of L_n and their error, which do not depend on the weights."""
+        if (name := cell.name.statistic) not in self._floors:
+            self._floors[name] = stages.error_floors(
+                self.key, cell.model, cell.statistic, cell.design, 2**16, self.budget
+            )
+        return self._floors[name]
 
     def run_round(self, ledgers: Sequence[Ledger]) -> None:
         started, share = time.monotonic(), ledgers[0].share

@@ -28,7 +28,6 @@ from .._truth import truth_at
 from .._version import __version__
 from ..models import Model
 from ..statistics import Label, Statistic
-from . import stages
 from .cells import Cell, Name, Record, as_list, differences, digest, disagreements
 from .results import Results
 from .running import Group, Ledger, run_rounds
@@ -245,8 +244,9 @@ class Study:
             "probe": {"estimates": as_list(estimates)[:_PROBED], "truth": as_list(true_values)[:_PROBED]},
         }
         if isinstance(cell.statistic, Label):
-            floors = stages.error_floors(group.key, cell.model, cell.statistic, cell.design, 2**16, self.budget)
-            record["error_rate"] = dict(zip(("bayes", "limit", "reference_error"), as_list(floors)))
+            record["error_rate"] = dict(
+                zip(("bayes", "limit", "reference_error"), as_list(group.error_floors(cell)))
+            )
         if cell.at is not None:
             record["truth"] = as_list(truth_at(cell.statistic, cell.model, cell.at, cell.design.nodes, self.budget))
         return record
