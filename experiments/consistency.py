@@ -39,18 +39,20 @@ def main(run: Run) -> None:
             "Kernel": lambda n: weights.Kernel(0.55 * width(n)),
         }
         models = run.some({"weak dependence": model(d, 0.3), "strong dependence": model(d, 0.9)})
-        grid = {"models": models, "measure": "joint", "r": [1, 2, 4], "points": 32}
+        grid = {"measure": "joint", "r": [1, 2, 4], "points": 32}
         results = cu.Study(
+            models=models,
             statistics=run.some(orders),
             weights=run.some(named),
             sizes=run.sizes(400, 3200),
-            replicates=run.replicates(150),
+            replicates=run.replicates(120),
             **grid,
         ).run(progress=False)
         general = cu.Study(
+            models={"strong dependence": model(d, 0.9)},
             statistics=run.some(dict(list(orders.items())[:2])),
             weights={"Joint": lambda n: weights.Joint(Partial(ball, bandwidth=1.4 * width(n)))},
-            sizes=run.sizes(60, 360),
+            sizes=run.sizes(40, 240),
             replicates=run.replicates(50),
             **grid,
         ).run(progress=False)

@@ -149,8 +149,8 @@ def intervals(
     # With every response at one end of the range, this share of the other end could have gone unseen.
     unseen = -jnp.expm1(log_ndtr(-z) / jnp.maximum(size, 1)).reshape(-1, *[1] * (value.ndim - 1))
     ends = _within(bounds, value, _student(z, spread.freedom) * spread.error, unseen)
-    ends = (jnp.where(jnp.isnan(spread.error), jnp.nan, end) for end in ends)
-    result = Interval(value, spread.error, *ends, size, spread.lags)
+    lower, upper = (jnp.where(jnp.isnan(spread.error), jnp.nan, end) for end in ends)
+    result = Interval(value, spread.error, lower, upper, size, spread.lags)
     return jax.tree.map(lambda leaf: leaf.reshape(queries.shape + leaf.shape[1:]), result), requirements | {
         "`level` must lie strictly between 0 and 1.": (level > 0) & (level < 1),
         "`lags` must be a whole number from 0 to n - 1.": lags is None

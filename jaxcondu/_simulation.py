@@ -43,7 +43,7 @@ class Design(NamedTuple):
     def estimated(self, budget: Budget) -> int:
         """How many to estimate on at once."""
         size = self.n * self.points
-        return self.batch_size or budget.capacity(64 * self.order * size, 2**19 // size)
+        return self.batch_size or budget.capacity(64 * self.order * size, min(2**19 // size, 64))
 
 
 class Replicate(NamedTuple):

@@ -148,7 +148,7 @@ def test_a_write_that_fails(tmp_path, monkeypatch):
         patch.setattr(running, "_SAVING", 0)
         patch.setattr(running, "_ROUND", 1e-6)
         patch.setattr(os, "fsync", full_disk)
-        run(tmp_path)
+        run(tmp_path, batch_size=1)
     assert stored_rows(tmp_path) == 4 and not list(tmp_path.rglob("*.tmp"))
     pd.testing.assert_frame_equal(run(tmp_path).table, run().table)
     assert stored_rows(tmp_path) == 2 * REPLICATES

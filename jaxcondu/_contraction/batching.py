@@ -40,7 +40,7 @@ def map_tiles(function: Callable[[PyTree], PyTree], items: PyTree, most: int) ->
 
 def tiled_under_vmap(function: Callable[[], PyTree], most: int) -> PyTree:
     """`function()`. A caller's `vmap` over what it closes over runs `most` at a time, and so stays in the cache."""
-    arrays, rest = eqx.partition(eqx.filter_closure_convert(function), eqx.is_array)
+    arrays, rest = eqx.partition(eqx.filter_closure_convert(lambda: function()), eqx.is_array)
     leaves, structure = jax.tree.flatten(arrays)
 
     def call(*leaves: Array) -> PyTree:

@@ -18,6 +18,7 @@ from jax.sharding import Mesh
 from jaxtyping import PRNGKeyArray
 
 from .._budget import Budget
+from ..statistics import Label
 from . import stages
 from .cells import Cell, Record
 from .store import Columns, Folder, joined
@@ -92,8 +93,8 @@ class Group:
         self.cells, self.key, self.options, self.budget, self.mesh = cells, key, options, budget, mesh
         self.places = stages.places(cells[0].design, budget)
         self.workers = mesh.size * jax.process_count()
-        # Replicates for each device in the next round.
-        self.length = 1
+        # Replicates for each device in the next round. Fewer than one batch would take just as long.
+        self.length = self.shortest = min(cells[0].design.estimated(budget), self.places)
         self._floors: dict[str, Any] = {}
 
     def score(self, numbers: np.ndarray, needs: dict[Cell, np.ndarray]) -> dict[Cell, Any]:
@@ -128,6 +129,7 @@ class Group:
 
     def error_floors(self, cell: Cell) -> Any:
         """L*, the limit of L_n and their error, which do not depend on the weights."""
+        assert isinstance(cell.statistic, Label)
         if (name := cell.name.statistic) not in self._floors:
             self._floors[name] = stages.error_floors(
                 self.key, cell.model, cell.statistic, cell.design, 2**16, self.budget
@@ -153,7 +155,7 @@ class Group:
                 for message in (message for message, holds in requirements.items() if not holds.all()):
                     warnings.warn(f"Some losses are NaN for {ledger.cell.name}. {message}", stacklevel=1)
         seconds = from_all_hosts(np.float32(time.monotonic() - started)).max()
-        self.length = int(np.clip(self.length * min(_ROUND / seconds, 8), 1, self.places))
+        self.length = int(np.clip(self.length * min(_ROUND / seconds, 8), self.shortest, self.places))
 
     def _dealt(self, values: np.ndarray) -> np.ndarray:
         """This host's places, when the values are dealt to all the devices in turn."""

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 
 from .._budget import DEFAULT_BUDGET, Budget
 from .._checks import Requirements, all_of, compiled, require_instance, whole_number
-from .._contraction.batching import choose, map_pending, map_tiles, unless_idle
+from .._contraction.batching import choose, map_pending, map_tiles, tiled_under_vmap, unless_idle
 from .._contraction.engines.base import slot_indices
 from .._numerics import largest
 from .._queries import Queries, as_queries
@@ -138,7 +138,9 @@ def _integrate(
     result = run(first, None)
     for method in others:
         pending = ~(result.doubt <= 1)
-        result = choose(pending, unless_idle(pending, functools.partial(run, method, pending)), result)
+        refine = functools.partial(unless_idle, pending, functools.partial(run, method, pending))
+        # One replicate's hard point must not put a whole batch of replicates through the larger rule.
+        result = choose(pending, tiled_under_vmap(refine, 1), result)
     return result
 
 
