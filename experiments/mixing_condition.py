@@ -19,10 +19,10 @@ def main(run: Run) -> None:
         models=models,
         statistics={"Variance": cu.statistics.Variance()},
         weights={"Kernel": lambda n: cu.weights.Kernel(0.15 * n**-0.2)},
-        sizes=run.sizes(500, 4000, 32_000),
-        replicates=run.replicates(300),
+        sizes=run.sizes(250, 2000, 16_000),
+        replicates=run.replicates(1200),
         measure="joint",
-        points=32,
+        points=16,
     ).run(progress=False)
     rates = results.rates.set_index("model")
     rates["meets (1.1)"] = [bool(model.meets_mixing_condition(2)) for model in models.values()]

@@ -36,8 +36,9 @@ def risks(table: pd.DataFrame, rates: pd.DataFrame) -> Figure:
             for column, name, dashes in [("limit", "limit", "--"), ("bayes", "$L^*$", ":")]:
                 axes.axhline(panel[column].mean(), color="0.3", linestyle=dashes, linewidth=1, label=name)
         if axes.get_legend_handles_labels()[0]:
+            place: Any = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if len(slopes) > 4 else {}
             title = None if math.isnan(r) else "slope"
-            axes.legend(title=title, fontsize=7, title_fontsize=7, frameon=False, handlelength=1.5)
+            axes.legend(title=title, fontsize=7, title_fontsize=7, frameon=False, handlelength=1.5, **place)
         power = "" if r == 1 else f"^{{{r:g}}}"
         axes.set_ylabel("error rate $L_n$" if math.isnan(r) else rf"$E\int |m_n - m|{power}\,d\mu$")
         broken = f" ({panel['nan'].sum()} NaN losses)" if panel["nan"].any() else ""
@@ -105,7 +106,8 @@ def _log_scales(axes: Axes, sizes: np.ndarray, positive: bool) -> None:
 
 
 def _with_legend(figure: Figure, styles: dict[Any, dict[str, Any]]) -> Figure:
-    handles, columns = [Line2D([], [], **style) for style in styles.values()], int(figure.get_figwidth() // 1.25)
+    handles = [Line2D([], [], **style) for style in styles.values()]
+    columns = max(1, int(figure.get_figwidth() / (0.65 + 0.075 * max(map(len, styles)))))
     legend = figure.legend(handles, ["."] * len(handles), loc="outside lower center", ncols=columns, frameon=False)
     # Given to `legend`, a name would be read as mathematics, or dropped for a leading underscore.
     for text, name in zip(legend.get_texts(), styles):
