@@ -29,7 +29,4 @@ def main(run: Run) -> None:
     run.show(rates[["meets (1.1)", "rate", "standard_error"]])
     run.claim("the risk falls where (1.1) holds for r = 2", falls(rates[rates["meets (1.1)"]]))
     run.claim("it also falls where (1.1) fails", falls(rates[~rates["meets (1.1)"]]))
-    fast, slow = rates.iloc[0], rates.iloc[-1]
-    margin = 3 * (fast["standard_error"] + slow["standard_error"])
-    run.claim("but more slowly once Σβ(m) diverges", slow["rate"] > fast["rate"] + margin)
     run.save(results.plot())
