@@ -18,6 +18,7 @@ from ._inputs import Numbers, as_parameter
 from ._long_run import LongRun, long_run, multiplier_draws
 from ._numerics import only_where
 from ._queries import Queries
+from ._serial import lag_count
 from .statistics import Statistic
 from .weights import Weights
 
@@ -153,8 +154,8 @@ def intervals(
     result = Interval(value, spread.error, lower, upper, size, spread.lags)
     return jax.tree.map(lambda leaf: leaf.reshape(queries.shape + leaf.shape[1:]), result), requirements | {
         "`level` must lie strictly between 0 and 1.": (level > 0) & (level < 1),
-        "`lags` must be a whole number from 0 to n - 1.": lags is None
-        or (lags >= 0) & (lags < n) & (lags % 1 == 0),
+        f"`lags` must be a whole number from 0 to {lag_count(n) - 1}, with this many rows.": lags is None
+        or (lags >= 0) & (lags < lag_count(n)) & (lags % 1 == 0),
     }
 
 

@@ -35,7 +35,7 @@ def long_run(slopes: Float[Array, " n"], shares: Float[Array, " n"], lags: Numbe
     unit = _unit(slopes)
     slopes = slopes / unit
     products, of_squares, overlaps = lagged_products(jnp.stack([slopes, slopes**2, shares]))
-    overlaps, steps = jnp.maximum(overlaps, 0), jnp.arange(len(slopes))
+    overlaps, steps = jnp.maximum(overlaps, 0), jnp.arange(len(products))
     both_sides = jnp.where(steps == 0, 1, 2)
 
     def quotient(a: Array, b: Array) -> Array:

@@ -1,22 +1,43 @@
 """Serial dependence in a series of residuals."""
 
+import math
+
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
-from scipy.fft import next_fast_len
+
+from ._numerics import product
 
 # A dependence has ended after this many lags in a row that do not show it.
 _QUIET = 4
+# The lags span this many blocks of the series.
+_BLOCKS = 8
 
 
-def lagged_products(series: Float[Array, "... n"]) -> Float[Array, "... n"]:
-    """Σ_t a_t·a_{t+l} for each lag l from 0."""
-    n = series.shape[-1]
-    length = next_fast_len(2 * n, real=True)
-    spectrum = jnp.fft.rfft(series, length)
-    return jnp.fft.irfft(spectrum.real**2 + spectrum.imag**2, length)[..., :n]
+def lag_count(n: int) -> int:
+    """How many lags are looked at, from 0 up."""
+    return min(n, _BLOCKS * max(32, math.isqrt(n) // 4))
 
 
-def span(products: Float[Array, " n"], of_squares: Float[Array, " n"]) -> Int[Array, ""]:
+def lagged_products(series: Float[Array, "... n"]) -> Float[Array, "... lags"]:
+    """Σ_t a_t·a_{t+l} for each lag l, as the diagonals of one product between blocks and what follows them.
+
+    An FFT would be shorter, but XLA:CPU's can deadlock when several run at once.
+    """
+
+    def one(series: Array) -> Array:
+        lags = lag_count(len(series))
+        size = math.ceil(lags / _BLOCKS)
+        count = math.ceil(len(series) / size)
+        blocks = jnp.pad(series, (0, (count + _BLOCKS) * size - len(series))).reshape(-1, size)
+        following = jnp.hstack([blocks[step : step + count] for step in range(_BLOCKS + 1)])
+        table = product("bi,bj->ij", blocks[:count], following)
+        # In rows that are one entry longer, the diagonals line up as columns.
+        return jnp.pad(table.ravel(), (0, size)).reshape(size, -1)[:, :lags].sum(0)
+
+    return jnp.vectorize(one, signature="(n)->(lags)")(series)
+
+
+def span(products: Float[Array, " lags"], of_squares: Float[Array, " lags"]) -> Int[Array, ""]:
     """The last lag at which a series is seen to be correlated, from its `lagged_products` and its squares'.
 
     The latter are the former's variances if there is no correlation, however unequal the terms' sizes.
