@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from ._checks import is_traced
+from ._checks import is_traced, whole_number
 
 # Host data stay in NumPy, at their own precision, until they enter compiled code.
 Numbers = Array | np.ndarray
@@ -53,6 +53,15 @@ def as_parameter(value: Any, name: str, axes: int = 0) -> Numbers:
         kind = ["a single number", "a number or a vector", "a number, a vector or a matrix"][axes]
         raise ValueError(f"`{name}` must be {kind}, but has shape {array.shape}.")
     return array.astype(float)
+
+
+def as_steps(value: Any, name: str) -> Numbers:
+    """A number of time steps, as a leaf. A traced one is left for the compiled core to check."""
+    return as_parameter(value if is_traced(value) else whole_number(value, name, least=0), name)
+
+
+def as_steps_or_auto(value: Any, name: str) -> Numbers | None:
+    return None if isinstance(value, str) and value == "auto" else as_steps(value, name)
 
 
 class _Static(eqx.Module):

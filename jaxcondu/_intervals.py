@@ -9,12 +9,12 @@ from jax.scipy.special import log_ndtr, logit, ndtri
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from ._budget import DEFAULT_BUDGET, Budget
-from ._checks import Requirements, all_of, compiled, is_traced, require_key, whole_number
+from ._checks import Requirements, all_of, compiled, require_key, whole_number
 from ._contraction.batching import map_batches, map_tiles
 from ._contraction.pipeline import Contraction
 from ._contraction.sample import Sample
 from ._estimate import as_problem
-from ._inputs import Numbers, as_parameter
+from ._inputs import Numbers, as_parameter, as_steps_or_auto
 from ._long_run import LongRun, long_run, multiplier_draws
 from ._numerics import only_where
 from ._queries import Queries
@@ -68,7 +68,9 @@ def interval(
         0.06
     """
     problem = as_problem(statistic, weights, x, y, at, sample_weight, budget)
-    return _interval(statistic, weights, *problem, as_parameter(level, "level"), _as_lags(lags), None, 0, budget)
+    return _interval(
+        statistic, weights, *problem, as_parameter(level, "level"), as_steps_or_auto(lags, "lags"), None, 0, budget
+    )
 
 
 def band(
@@ -91,14 +93,8 @@ def band(
     """
     require_key(key)
     problem = as_problem(statistic, weights, x, y, at, sample_weight, budget)
-    options = as_parameter(level, "level"), _as_lags(lags), key, whole_number(draws, "draws")
+    options = as_parameter(level, "level"), as_steps_or_auto(lags, "lags"), key, whole_number(draws, "draws")
     return _interval(statistic, weights, *problem, *options, budget)
-
-
-def _as_lags(lags: Any) -> Numbers | None:
-    if isinstance(lags, str) and lags == "auto":
-        return None
-    return as_parameter(lags if is_traced(lags) else whole_number(lags, "lags", least=0), "lags")
 
 
 def intervals(

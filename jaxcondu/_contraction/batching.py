@@ -38,8 +38,14 @@ def map_tiles(function: Callable[[PyTree], PyTree], items: PyTree, most: int) ->
     return map_batches(jax.vmap(function), items, most)
 
 
+def _all_batched(result: PyTree) -> tuple[PyTree, PyTree]:
+    """What a `custom_vmap` rule returns when every leaf has the batch axis."""
+    return result, jax.tree.map(lambda _: True, result)
+
+
 def tiled_under_vmap(function: Callable[[], PyTree], most: int) -> PyTree:
     """`function()`. A caller's `vmap` over what it closes over runs `most` at a time, and so stays in the cache."""
+    # Equinox skips a function with no closure cells, even if its default arguments hold tracers. This one has one.
     arrays, rest = eqx.partition(eqx.filter_closure_convert(lambda: function()), eqx.is_array)
     leaves, structure = jax.tree.flatten(arrays)
 
@@ -48,8 +54,7 @@ def tiled_under_vmap(function: Callable[[], PyTree], most: int) -> PyTree:
 
     def batch(size: int, batched: list[bool], *leaves: Array) -> tuple[PyTree, PyTree]:
         own, shared = eqx.partition(list(leaves), list(batched))
-        result = map_tiles(lambda own: call(*eqx.combine(own, shared)), own, most)
-        return result, jax.tree.map(lambda _: True, result)
+        return _all_batched(map_tiles(lambda own: call(*eqx.combine(own, shared)), own, most))
 
     custom = jax.custom_batching.custom_vmap(call)
     custom.def_vmap(batch)
@@ -117,18 +122,15 @@ def _in_layout(function: Callable[[PyTree, PyTree], PyTree], shared: PyTree, own
             lambda leaf: leaf[..., 0], function(shared, jax.tree.map(lambda leaf: leaf[..., None], own))
         )
 
-    def all_batched(result: PyTree) -> tuple[PyTree, PyTree]:
-        return result, jax.tree.map(lambda _: True, result)
-
     def batch(size: int, batched: list[PyTree], shared: PyTree, own: PyTree) -> tuple[PyTree, PyTree]:
         if any(jax.tree.leaves(batched[0])) or not all(jax.tree.leaves(batched[1])):
             axes = jax.tree.map(lambda flag: 0 if flag else None, tuple(batched))
-            return all_batched(jax.vmap(single, axes)(shared, own))
+            return _all_batched(jax.vmap(single, axes)(shared, own))
         moved = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1), own)
         # As `stored` does, but with no copy: this keeps each reader from transposing for itself.
         always = jax.lax.optimization_barrier(jnp.array(True))
         kept = replaced_unless(always, moved, lambda: jax.tree.map(jnp.zeros_like, moved))
-        return all_batched(jax.tree.map(lambda leaf: jnp.moveaxis(leaf, -1, 0), function(shared, kept)))
+        return _all_batched(jax.tree.map(lambda leaf: jnp.moveaxis(leaf, -1, 0), function(shared, kept)))
 
     custom = jax.custom_batching.custom_vmap(single)
     custom.def_vmap(batch)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from .._budget import DEFAULT_BUDGET, Budget
-from .._checks import Requirements, all_of, compiled, is_traced, require_key, whole_number
+from .._checks import Requirements, all_of, compiled, require_key
 from .._contraction.batching import map_tiles, take
 from .._contraction.engines.base import Block, Job, Weighed, ratio
 from .._contraction.engines.masked import Masked
@@ -17,7 +17,7 @@ from .._contraction.pipeline import Contraction, require_rows
 from .._contraction.sample import Sample, clean
 from .._contraction.weighing import row_factors
 from .._estimate import as_sample
-from .._inputs import Numbers, as_numbers, as_parameter
+from .._inputs import Numbers, as_numbers, as_steps
 from .._measures import Measure, as_measure
 from .._numerics import power_of_two, product
 from .._queries import Queries
@@ -63,8 +63,8 @@ def cross_validation(
         4.0
     """
     sample, _ = as_sample(statistic, weights, x, y, sample_weight, budget)
-    choices = as_gap(gap), default_measure(measure, statistic), as_key(key), as_tuples(tuples, statistic.order)
-    return _cross_validation(statistic, weights, sample, *choices, budget)
+    choices = default_measure(measure, statistic), as_key(key), as_tuples(tuples, statistic.order)
+    return _cross_validation(statistic, weights, sample, as_steps(gap, "gap"), *choices, budget)
 
 
 @compiled
@@ -81,10 +81,6 @@ def _cross_validation(
     validation = Validation(statistic, sample, gap, measure, key, tuples, budget)
     loss, requirements = validation.loss(weights)
     return loss * validation.unit**2, requirements | validation.requirements
-
-
-def as_gap(gap: Any) -> Numbers:
-    return as_parameter(gap if is_traced(gap) else whole_number(gap, "gap", least=0), "gap")
 
 
 def default_measure(measure: Any, statistic: Statistic) -> Measure:

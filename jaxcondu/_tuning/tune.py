@@ -14,12 +14,12 @@ from .._contraction.pipeline import require_rows
 from .._contraction.sample import Sample
 from .._estimate import as_sample
 from .._estimators import Selector
-from .._inputs import Numbers
+from .._inputs import Numbers, as_steps_or_auto
 from .._measures import Measure, as_measure
 from ..statistics import Statistic
 from ..weights import Tunable, Weights
 from .gap import choose_gap
-from .loss import Validation, as_gap, as_key, as_tuples, default_measure
+from .loss import Validation, as_key, as_tuples, default_measure
 from .minimise import Path, descend, scan
 from .scales import log_bounds
 
@@ -66,7 +66,7 @@ class Tuned(Selector):
         if not isinstance(optimizer, optax.GradientTransformation | None):
             raise ValueError(f"`optimizer` must be one of optax's, such as `optax.adam(0.01)`, not {optimizer!r}.")
         self.weights, self.optimizer, self.steps = weights, optimizer, whole_number(steps, "steps")
-        self.gap = None if isinstance(gap, str) and gap == "auto" else as_gap(gap)
+        self.gap = as_steps_or_auto(gap, "gap")
         self.measure = None if measure is None else as_measure(measure, 2)
 
     def select(
