@@ -15,15 +15,15 @@ from ._numerics import largest
 from ._risk import undefined_share
 from ._simulation import (
     Design,
-    Points,
     Replicate,
     as_design,
     draw_points,
     over_replicates,
     require_setting,
     standard_error,
+    truth_for,
 )
-from ._truth import Target, consecutive_target, target, trusted
+from ._truth import Truth, trusted
 from .models import Model
 from .statistics import Label
 from .statistics._base import Outcome
@@ -94,24 +94,17 @@ def _error_rate(
     reference_points: int,
     budget: Budget,
 ) -> tuple[ErrorRate, Requirements]:
-    def score(replicate: Replicate, budget: Budget) -> tuple[Array, Array, Array, Requirements]:
-        x, y, points, key = replicate
+    def score(replicate: Replicate, budget: Budget) -> tuple[tuple[Array, Array], Requirements]:
+        x, y, points, chances, key = replicate
         outcome, requirements = fit(label, weights, x, y, points, design.measure, key, budget)
-        chances = class_probabilities(label, model, points, design, budget)
         error, for_labels = rule_error(outcome, chances.value)
-        requirements = all_of(requirements, for_labels, chances.requirements)
-        return error, undefined_share(outcome), chances.mean_doubt, requirements
+        return (error, undefined_share(outcome)), requirements | for_labels
 
-    losses, undefined, doubts, requirements = over_replicates(score, key, model, design, replicates, budget)
-    floors, for_floors = references(key, model, label, design, reference_points, budget)
+    chances = truth_for(label, model, design, replicates, budget, fresh_tuple=True)
+    (losses, undefined), requirements = over_replicates(score, key, chances, design, replicates, budget)
+    floors, for_floors = references(key, chances, design, reference_points, budget)
     rate = ErrorRate(losses.mean(), standard_error(losses), *floors, losses, undefined.mean())
-    return rate, all_of(requirements, trusted(doubts.mean()), for_floors)
-
-
-def class_probabilities(label: Label, model: Model, points: Points, design: Design, budget: Budget) -> Target:
-    """Of a fresh tuple with these covariates."""
-    law = consecutive_target if design.measure == "joint" else target
-    return law(label, model, points, design.accuracy, budget)
+    return rate, all_of(requirements, for_floors)
 
 
 def rule_error(outcome: Outcome, chances: Float[Array, "points classes"]) -> tuple[Float[Array, ""], Requirements]:
@@ -122,19 +115,19 @@ def rule_error(outcome: Outcome, chances: Float[Array, "points classes"]) -> tup
 
 
 def references(
-    key: PRNGKeyArray, model: Model, label: Label, design: Design, count: int, budget: Budget
+    key: PRNGKeyArray, chances: Truth, design: Design, count: int, budget: Budget
 ) -> tuple[tuple[Array, Array, Array], Requirements]:
     """L*, the limit of L_n, and the larger of their standard errors."""
+    independent = chances.consecutive and Truth(chances.statistic, chances.model, design.accuracy)
     # No replicate has the last number.
     key, design = jax.random.fold_in(key, jnp.uint32(2**32 - 1)), design._replace(points=min(count, 2048))
 
     def group(index: Array) -> tuple[Array, Array, Array, Requirements]:
-        points = draw_points(key, model, design, index)
-        chances = class_probabilities(label, model, points, design, budget)
-        m = target(label, model, points, design.accuracy, budget) if design.measure == "joint" else chances
-        limit = _errors(decide((m.value, jnp.ones_like(m.value, bool)))[0], chances.value)
-        doubt = largest(jnp.stack([chances.mean_doubt, m.mean_doubt]))
-        return 1 - chances.value.max(1), limit, doubt, all_of(chances.requirements)
+        points = draw_points(key, chances.model, design, index)
+        own = chances.at(points, budget).averaged()
+        m = independent.at(points, budget).averaged() if independent else own
+        limit = _errors(decide((m.value, jnp.ones_like(m.value, bool)))[0], own.value)
+        return 1 - own.value.max(1), limit, largest(jnp.stack([own.doubt, m.doubt])), own.requirements
 
     bayes, limit, doubts, requirements = map_tiles(group, jnp.arange(-(-count // design.points)), 1)
     error = jnp.maximum(standard_error(bayes.ravel()), standard_error(limit.ravel()))

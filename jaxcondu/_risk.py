@@ -6,12 +6,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from ._budget import DEFAULT_BUDGET, Budget
-from ._checks import Requirements, all_of, compiled, is_finite, require_instance, whole_number
+from ._checks import Requirements, compiled, is_finite, require_instance, whole_number
 from ._estimators import Method, fit, require_like, require_method
 from ._inputs import Numbers, as_parameter
 from ._numerics import power_of_norm
-from ._simulation import Design, Replicate, as_design, over_replicates, require_setting, standard_error
-from ._truth import target, trusted
+from ._simulation import Design, Replicate, as_design, over_replicates, require_setting, standard_error, truth_for
 from .models import Model
 from .statistics import Statistic
 from .statistics._base import Outcome
@@ -93,15 +92,14 @@ def _risk(
     replicates: int,
     budget: Budget,
 ) -> tuple[Risk, Requirements]:
-    def score(replicate: Replicate, budget: Budget) -> tuple[Array, Array, Array, Requirements]:
-        x, y, points, key = replicate
+    def score(replicate: Replicate, budget: Budget) -> tuple[tuple[Array, Array], Requirements]:
+        x, y, points, truth, key = replicate
         outcome, requirements = fit(statistic, weights, x, y, points, design.measure, key, budget)
-        truth = target(statistic, model, points, design.accuracy, budget)
-        requirements = all_of(requirements, truth.requirements)
-        return loss(outcome, truth.value, r, fill), undefined_share(outcome), truth.mean_doubt, requirements
+        return (loss(outcome, truth.value, r, fill), undefined_share(outcome)), requirements
 
-    losses, undefined, doubts, requirements = over_replicates(score, key, model, design, replicates, budget)
-    requirements |= trusted(doubts.mean()) | {"`r` must be finite and at least 1.": is_finite(r) & (r >= 1)}
+    truth = truth_for(statistic, model, design, replicates, budget)
+    (losses, undefined), requirements = over_replicates(score, key, truth, design, replicates, budget)
+    requirements |= {"`r` must be finite and at least 1.": is_finite(r) & (r >= 1)}
     return Risk(losses.mean(), standard_error(losses), losses, undefined.mean()), requirements
 
 

@@ -8,13 +8,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from ._budget import Budget
-from ._checks import require_instance, require_key, whole_number
+from ._checks import Requirements, all_of, require_instance, require_key, whole_number
 from ._contraction.batching import map_batches, map_tiles
 from ._measures import Measure, as_measure
 from ._numerics import power_of_norm
+from ._truth import Target, Truth, trusted
 from ._truth.methods import TOLERANCE, Accuracy
 from .models import Model
 from .processes._time import for_excerpts
+from .statistics import Statistic
 
 # A point for each slot, or one for all of them.
 Points = tuple[Float[Array, "points d"], ...]
@@ -50,6 +52,7 @@ class Replicate(NamedTuple):
     x: Float[Array, "n ..."]
     y: Float[Array, "n ..."]
     points: Points
+    truth: Target
     # For an estimator that draws random numbers of its own.
     key: PRNGKeyArray
 
@@ -86,26 +89,46 @@ def draw_points(key: PRNGKeyArray, model: Model, design: Design, index: Array) -
     return tuple(points.reshape(count, paths * length, -1).swapaxes(0, 1))
 
 
+def truth_for(
+    statistic: Statistic, model: Model, design: Design, replicates: int, budget: Budget, fresh_tuple: bool = False
+) -> Truth:
+    """m, ready for these replicates. With `fresh_tuple`, the responses at a point of "joint" are consecutive."""
+    truth = Truth(statistic, model, design.accuracy, fresh_tuple and design.measure == "joint")
+    likely = draw_points(jax.random.key(0), model, design._replace(points=2**14), jnp.array(0))
+    return truth.tabulated(likely, replicates * design.points, budget)
+
+
+def each_truth(truth: Truth, points: Points, budget: Budget) -> Target:
+    """For a batch of replicates. Taken as one list, their few hard points share the tiles of a larger rule."""
+    flat, shape = [jax.lax.collapse(slot, 0, 2) for slot in points], points[0].shape[:2]
+    value, doubt, requirements = truth.at(flat, budget)
+    return jax.vmap(lambda value, doubt: Target(value, doubt, requirements).averaged())(
+        value.reshape(shape + value.shape[1:]), doubt.reshape(shape)
+    )
+
+
 def over_replicates(
-    score: Callable[[Replicate, Budget], PyTree],
+    score: Callable[[Replicate, Budget], tuple[PyTree, Requirements]],
     key: PRNGKeyArray,
-    model: Model,
+    truth: Truth,
     design: Design,
     replicates: int,
     budget: Budget,
-) -> PyTree:
+) -> tuple[PyTree, Requirements]:
     """`score` of each replicate, given its share of the budget."""
     simulated = min(replicates, design.simulated(budget))
     estimated = min(simulated, design.estimated(budget))
 
-    def simulate(index: Array) -> Replicate:
-        x, y, own_key = draw_sample(key, model, design.n, index)
-        return Replicate(x.astype(float), y.astype(float), draw_points(key, model, design, index), own_key)
+    def run(indices: Int[Array, " batch"]) -> tuple[PyTree, Array, list[Requirements]]:
+        x, y, keys = jax.vmap(lambda index: draw_sample(key, truth.model, design.n, index))(indices)
+        points = jax.vmap(lambda index: draw_points(key, truth.model, design, index))(indices)
+        truths = map_batches(lambda points: each_truth(truth, points, budget), points, estimated)
+        batch = Replicate(x.astype(float), y.astype(float), points, truths, keys)
+        scores, requirements = map_tiles(lambda one: score(one, budget.split(estimated)), batch, estimated)
+        return scores, truths.doubt, [requirements, truths.requirements]
 
-    def run(indices: Int[Array, " batch"]) -> PyTree:
-        return map_tiles(lambda one: score(one, budget.split(estimated)), jax.vmap(simulate)(indices), estimated)
-
-    return map_batches(run, jnp.arange(replicates), simulated)
+    scores, doubts, requirements = map_batches(run, jnp.arange(replicates), simulated)
+    return scores, all_of(*requirements, trusted(doubts.mean()))
 
 
 def standard_error(values: Float[Array, " count"]) -> Float[Array, ""]:

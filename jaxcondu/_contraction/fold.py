@@ -169,18 +169,18 @@ def _linearised(part: _Part, data: list[Array], replacements: list[Array]) -> It
         yield replacements[part[0]].sum()
     elif part[0] < 0:
         last, other = ~part[0], part[1]
-        yield (replacements[last] * _before(data[other])).sum()
-        yield (replacements[other] * _before(data[last][::-1])[::-1]).sum()
+        yield (replacements[last] * before(data[other])).sum()
+        yield (replacements[other] * before(data[last][::-1])[::-1]).sum()
     else:
         yield from ((replacements[a] * _others(data[b])).sum() for a, b in (part, part[::-1]))
 
 
-def _before(column: Float[Array, " n"]) -> Float[Array, " n"]:
+def before(column: Float[Array, " n"]) -> Float[Array, " n"]:
     """At each row, the sum of the earlier ones. Small triangular products are quicker than a running sum."""
     n, size = len(column), min(len(column), 32)
     blocks = jnp.pad(column, (0, -n % size)).reshape(-1, size)
     within = product("bi,ij->bj", blocks, jnp.triu(jnp.ones((size, size), column.dtype), 1))
-    return (within + (_before(within[:, -1] + blocks[:, -1])[:, None] if n > size else 0)).ravel()[:n]
+    return (within + (before(within[:, -1] + blocks[:, -1])[:, None] if n > size else 0)).ravel()[:n]
 
 
 def _others(column: Float[Array, " n"]) -> Float[Array, " n"]:

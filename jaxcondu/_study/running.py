@@ -18,6 +18,7 @@ from jax.sharding import Mesh
 from jaxtyping import PRNGKeyArray
 
 from .._budget import Budget
+from .._truth import Truth
 from ..statistics import Label
 from . import stages
 from .cells import Cell, Record
@@ -89,15 +90,19 @@ class Ledger:
 class Group:
     """The cells of one model and size, which share their samples."""
 
-    def __init__(self, cells: Sequence[Cell], key: PRNGKeyArray, options: tuple, budget: Budget, mesh: Mesh):
+    def __init__(
+        self, cells: Sequence[Cell], key: PRNGKeyArray, replicates: int, options: tuple, budget: Budget, mesh: Mesh
+    ):
         self.cells, self.key, self.options, self.budget, self.mesh = cells, key, options, budget, mesh
+        self.replicates = replicates
         self.places = stages.places(cells[0].design, budget)
         self.workers = mesh.size * jax.process_count()
         # Replicates for each device in the next round. Fewer than one batch would take just as long.
         self.length = self.shortest = min(cells[0].design.estimated(budget), self.places)
+        self._truths: dict[str, Truth] = {}
         self._floors: dict[str, Any] = {}
 
-    def score(self, numbers: np.ndarray, needs: dict[Cell, np.ndarray]) -> dict[Cell, Any]:
+    def score(self, numbers: np.ndarray, needs: dict[Cell, np.ndarray], exact: bool = False) -> dict[Cell, Any]:
         """`stages.scores` and the truths for the cells that need some of these replicates, on this host."""
         model, design, mesh = self.cells[0].model, self.cells[0].design, self.mesh
         tile, numbers = design.simulated(self.budget), self._dealt(numbers.astype(np.uint32))
@@ -115,25 +120,24 @@ class Group:
                 needed = needed_by(lambda cell, design=design: cell.design == design)
                 points[design] = stages.test_points(self.key, model, design, numbers, needed, tile, mesh)
             needed = needed_by(lambda cell, name=name: cell.name.statistic == name)
-            truth = stages.truths(statistic, model, design, points[design], needed, self.budget, mesh)
+            m = self._truth(cells[0])
+            truth = stages.truths(m.exact() if exact else m, design, points[design], needed, self.budget, mesh)
             for cell in cells:
                 inputs = cell.at, self.options, (samples, points[design], truth), needs[cell]
                 results[cell] = *stages.scores(statistic, cell.method, design, *inputs, self.budget, mesh), truth
         return results
 
     def probe(self, cell: Cell) -> tuple[np.ndarray, np.ndarray]:
-        """Replicate 0's estimates and truth. Every host computes its own."""
+        """Replicate 0's estimates and truth. Every host computes its own, and no table takes part."""
         numbers = np.zeros(self.workers, int)
-        *_, estimates, truth = self.score(numbers, {cell: numbers == 0})[cell]
+        *_, estimates, truth = self.score(numbers, {cell: numbers == 0}, exact=True)[cell]
         return np.asarray(estimates), np.asarray(truth.value)[0]
 
     def error_floors(self, cell: Cell) -> Any:
         """L*, the limit of L_n and their error, which do not depend on the weights."""
         assert isinstance(cell.statistic, Label)
         if (name := cell.name.statistic) not in self._floors:
-            self._floors[name] = stages.error_floors(
-                self.key, cell.model, cell.statistic, cell.design, 2**16, self.budget
-            )
+            self._floors[name] = stages.error_floors(self.key, self._truth(cell), cell.design, 2**16, self.budget)
         return self._floors[name]
 
     def run_round(self, ledgers: Sequence[Ledger]) -> None:
@@ -156,6 +160,14 @@ class Group:
                     warnings.warn(f"Some losses are NaN for {ledger.cell.name}. {message}", stacklevel=1)
         seconds = from_all_hosts(np.float32(time.monotonic() - started)).max()
         self.length = int(np.clip(self.length * min(_ROUND / seconds, 8), self.shortest, self.places))
+
+    def _truth(self, cell: Cell) -> Truth:
+        if (name := cell.name.statistic) not in self._truths:
+            labels = isinstance(cell.statistic, Label)
+            self._truths[name] = stages.prepared_truth(
+                cell.statistic, cell.model, cell.design, self.replicates, self.budget, labels
+            )
+        return self._truths[name]
 
     def _dealt(self, values: np.ndarray) -> np.ndarray:
         """This host's places, when the values are dealt to all the devices in turn."""

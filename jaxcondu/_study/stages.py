@@ -4,6 +4,7 @@ They are compiled apart, so that cells share both their results and their progra
 place in the round, and `needed` says which places are in use, so one program serves rounds of any length.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -15,16 +16,16 @@ from jaxtyping import Array, Bool, Int, PRNGKeyArray, PyTree
 
 from .._budget import Budget
 from .._checks import Requirements, all_of, compiled
-from .._contraction.batching import map_tiles, unless_idle
+from .._contraction.batching import map_batches, map_tiles, unless_idle
 from .._contraction.sample import Sample
-from .._error_rate import class_probabilities, references, rule_error
+from .._error_rate import references, rule_error
 from .._estimators import Estimator, Method, Selector, fit
 from .._inputs import Numbers
 from .._intervals import intervals
 from .._queries import Queries
 from .._risk import loss, undefined_share
-from .._simulation import Design, Points, draw_points, draw_sample
-from .._truth import Target, target, trusted
+from .._simulation import Design, Points, draw_points, draw_sample, each_truth, truth_for
+from .._truth import Target, Truth, trusted
 from ..models import Model
 from ..statistics import Label, Statistic
 from ..weights import Tunable
@@ -39,9 +40,16 @@ def places(design: Design, budget: Budget) -> int:
     return tile * max(1, budget.capacity(256 * size, 2**20 // size) // tile)
 
 
-def _each(function: Callable[[PyTree], PyTree], items: PyTree, needed: Needed, tile: int, mesh: Mesh) -> PyTree:
+def _each(
+    function: Callable[[PyTree], PyTree],
+    items: PyTree,
+    needed: Needed,
+    tile: int,
+    mesh: Mesh,
+    mapper: Callable = map_tiles,
+) -> PyTree:
     def on_one_device(items: PyTree, needed: Needed) -> PyTree:
-        return map_tiles(lambda item: unless_idle(item[1], function, item[0]), (items, needed), tile)
+        return mapper(lambda item: unless_idle(item[1], function, item[0]), (items, needed), tile)
 
     split = PartitionSpec(*mesh.axis_names)
     return jax.shard_map(on_one_device, mesh=mesh, in_specs=split, out_specs=split, check_vma=False)(items, needed)
@@ -65,20 +73,13 @@ def test_points(
     return _each(lambda number: draw_points(key, model, design, number), numbers, needed, tile, mesh)
 
 
+prepared_truth = eqx.filter_jit(truth_for)
+
+
 @eqx.filter_jit
-def truths(
-    statistic: Statistic, model: Model, design: Design, points: Points, needed: Needed, budget: Budget, mesh: Mesh
-) -> Target:
-    tile = design.estimated(budget)
-
-    def one(points: Points) -> Target:
-        if isinstance(statistic, Label):
-            truth = class_probabilities(statistic, model, points, design, budget.split(tile))
-        else:
-            truth = target(statistic, model, points, design.accuracy, budget.split(tile))
-        return Target(truth.value, truth.mean_doubt, all_of(truth.requirements))
-
-    return _each(one, points, needed, tile, mesh)
+def truths(truth: Truth, design: Design, points: Points, needed: Needed, budget: Budget, mesh: Mesh) -> Target:
+    batch = functools.partial(each_truth, truth, budget=budget)
+    return _each(batch, points, needed, design.estimated(budget), mesh, map_batches)
 
 
 @eqx.filter_jit

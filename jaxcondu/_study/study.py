@@ -156,7 +156,8 @@ class Study:
         for cell in self._cells:
             members[cell.name.model, cell.name.n].append(cell)
         groups = [
-            Group(cells, self.key(*pair), self._options, self.budget, mesh) for pair, cells in members.items()
+            Group(cells, self.key(*pair), self.replicates, self._options, self.budget, mesh)
+            for pair, cells in members.items()
         ]
 
         console = Console(stderr=True, quiet=not progress or jax.process_index() > 0, markup=False, highlight=False)

@@ -1,5 +1,5 @@
 """The estimator's target under a model."""
 
-from .target import Target, consecutive_target, target, trusted, truth, truth_at
+from .target import Target, Truth, trusted, truth, truth_at
 
-__all__ = ["Target", "consecutive_target", "target", "trusted", "truth", "truth_at"]
+__all__ = ["Target", "Truth", "trusted", "truth", "truth_at"]

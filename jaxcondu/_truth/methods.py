@@ -26,7 +26,7 @@ from .rules import Grid, Nodes, lattice, listed, transported
 TOLERANCE = 1e-4
 
 # The built-in statistics, whose truth must be within the tolerance.
-_POLYNOMIAL = s.Mean | s.Product | s.Variance | s.Covariance | s.Correlation | s.CentralMoment
+POLYNOMIAL = s.Mean | s.Product | s.Variance | s.Covariance | s.Correlation | s.CentralMoment
 _RANKS = s.Greater | s.GiniMeanDifference | s.Maximum | Concordance
 
 # For each dimension, the sides of the grids to try.
@@ -54,6 +54,13 @@ class Method(NamedTuple):
     integrate: Callable[[Sequence[Any]], Integral]
     # Floats held for one query.
     floats: int
+    # Whether its queries share a table of h, which is built once for each tile of them.
+    shares_work: bool = False
+
+    @property
+    def tile(self) -> int:
+        """How many queries a CPU should take at once."""
+        return min(256, max(2 ** (23 if self.shares_work else 20) // self.floats, 2))
 
 
 class Problem:
@@ -78,7 +85,7 @@ class Problem:
         if isinstance(law, Finite):
             return [self._listing(len(law.values))]
         assert isinstance(law, Continuous)
-        if isinstance(part, _POLYNOMIAL):
+        if isinstance(part, POLYNOMIAL):
             if law.dimension in _SIDES:
                 return [self._method(self._polynomial, grid, grid.count) for grid in self._grids(law.dimension)]
             counts = [self.nodes] if self.nodes else [2**16, 2**19]
@@ -106,7 +113,7 @@ class Problem:
         if self.shared and law.dimension == 1 and k in (2, 3) and not isinstance(self.part, SumOfProducts):
             most = int((_LARGEST_TABLE / self.outputs) ** (1 / k))
             sides = [self.nodes] if self.nodes else sorted({min(512, most * 2 // 3), most})
-            return [self._method(self._table, side, side ** (k - 1)) for side in sides]
+            return [self._method(self._table, side, side ** (k - 1))._replace(shares_work=True) for side in sides]
         dimension = law.dimension * (1 if isinstance(self.part, SumOfProducts) else k)
         counts = [4096 if dimension < 3 else 65521]
         # Where the weights depend on the query, they can fall on a few nodes.
@@ -125,7 +132,13 @@ class Problem:
     def _grids(self, dimension: int) -> list[Grid]:
         sides = [round(self.nodes ** (1 / dimension))] if self.nodes else _SIDES[dimension]
         # A posterior needs its nodes close together, and a heavy tail needs them far out.
-        return [Grid(side, dimension, 8 if self.shared and side < 2000 else 12) for side in sides]
+        grids = [Grid(side, dimension, 8 if self.shared and side < 2000 else 12) for side in sides]
+        if self.nodes or self.tolerance < 5 * TOLERANCE:
+            return grids
+        # A simulation's test points are seldom far out, so the ends of the first grids can go.
+        return [Grid(grid.side * 3 // 4, dimension, 6) if grid.reach == 8 else grid for grid in grids[:-1]] + grids[
+            -1:
+        ]
 
     def _shaped(self, nodes: Nodes) -> Nodes:
         return nodes._replace(y=nodes.y.reshape(-1, *self.row))
@@ -147,7 +160,7 @@ class Problem:
                 return _exact(sums.sum_of_products(part, sums.weighted_factors(part, slots)))
             return Integral(sums.over_all_tuples(part, slots), jnp.zeros(()), self._requirements(slots))
 
-        return Method(integrate, 8 * (size // count if self.shared else size) + 8 * count * part.order)
+        return Method(integrate, 8 * (size // count if self.shared else size) + 8 * count * part.order, self.shared)
 
     def _polynomial(self, grid: Grid, laws: Sequence[Continuous]) -> Integral:
         assert isinstance(self.part, SumOfProducts)

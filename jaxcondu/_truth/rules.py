@@ -14,6 +14,7 @@ import numpy as np
 from jax.scipy.special import ndtri
 from jaxtyping import Array, Float
 
+from .._compiler import stored
 from .._numerics import product
 from ..laws import Finite, Law
 from ..laws._base import Continuous
@@ -78,7 +79,7 @@ def lattice(count: int, dimension: int) -> tuple[Float[Array, "dimension count"]
 def transported(law: Law, z: Float[Array, "dimension count"], log_weights: Array, cell: float = 0) -> Nodes:
     assert isinstance(law, Continuous)
     y, log_ratio = jax.vmap(lambda z: law.transport(z, cell), 1)(z)
-    return Nodes(jnp.asarray(y, float), jax.nn.softmax(log_weights + log_ratio))
+    return Nodes(jnp.asarray(y, float), jax.nn.softmax(stored(log_weights + log_ratio)))
 
 
 def listed(law: Law) -> Nodes:

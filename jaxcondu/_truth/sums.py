@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .._contraction.engines.base import ratio
+from .._contraction.fold import before
 from .._numerics import product
 from ..statistics import Elementary, KendallTau, Ranked, SumOfProducts
 from ..statistics._base import ONE, Outcome
@@ -103,8 +104,9 @@ def _signed(mass: Float[Array, "*lines side"]) -> Float[Array, "*lines side"]:
             c * (padded[..., reach + j : reach + j + side] - padded[..., reach - j : reach - j + side])
             for j, c in enumerate(_END_CORRECTION.tolist(), 1)
         )
-        return 2 * (jnp.cumsum(mass, -1) + ends) - mass - mass.sum(-1, keepdims=True)
+        earlier = jnp.vectorize(before, signature="(n)->(n)")(mass)
+        return 2 * (earlier + ends) + mass - mass.sum(-1, keepdims=True)
 
-    # On a short axis, a matrix product is quicker than a running sum.
+    # On a short axis, one matrix product does it all.
     side = mass.shape[-1]
     return by_sums(mass) if side > 256 else product("...j,ji->...i", mass, by_sums(jnp.eye(side)))

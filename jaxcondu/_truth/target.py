@@ -1,26 +1,29 @@
 """m(x_1, …, x_k): the mean of h when each slot's response is drawn independently from its conditional law."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .._budget import DEFAULT_BUDGET, Budget
 from .._checks import Requirements, all_of, compiled, require_instance, whole_number
-from .._contraction.batching import choose, map_pending, map_tiles, tiled_under_vmap, unless_idle
 from .._contraction.engines.base import slot_indices
 from .._numerics import largest
 from .._queries import Queries, as_queries
-from ..laws import Finite, Law
-from ..laws._base import Continuous
+from ..laws import Law
 from ..models import Model
 from ..statistics import Custom, Elementary, Statistic
-from .methods import Accuracy, Integral, Method, Problem
+from .ladder import Ladder
+from .methods import Accuracy
+from .table import Table
 
+# A point for each slot, or one for all of them.
 Points = Sequence[Float[Array, "queries d"]]
 
 
@@ -28,13 +31,66 @@ class Target(NamedTuple):
     # m at each query, and NaN where it is undefined.
     value: Float[Array, "queries ..."]
     # The estimated error over what is allowed. It is NaN where the law or the mean of h does not exist.
-    doubt: Float[Array, " queries"]
+    doubt: Float[Array, "*queries"]
     requirements: Requirements
 
+    def averaged(self) -> "Target":
+        """With the doubt that matters to an average over the queries, which a rare hard one should not stop."""
+        return Target(self.value, jnp.where(self.doubt > 1e4, 1e4, self.doubt).mean(), all_of(self.requirements))
+
+
+class Truth(eqx.Module):
+    """m under one model."""
+
+    statistic: Statistic
+    model: Model
+    accuracy: Accuracy = eqx.field(static=True)
+    # Whether the responses are consecutive ones, as in Harel and Puri's (1.2), rather than independent.
+    consecutive: bool = eqx.field(static=True, default=False)
+    # For each part of the statistic, by its number.
+    tables: dict[int, Table | None] = eqx.field(default_factory=dict)
+
+    def at(self, points: Points, budget: Budget) -> Target:
+        statistic, (points, requirements) = self.statistic, _as_covariates(self.model, points)
+        if own := self._own:
+            slots = [points[slot] for slot in slot_indices(len(points), statistic.order)]
+            value = jnp.asarray(jax.vmap(functools.partial(own, statistic))(*slots), float)
+            return Target(value, jnp.zeros(len(value)), requirements)
+        parts = [each.integrate(self.tables.get(index)) for index, each in enumerate(self._ladders(points, budget))]
+        value, defined = jax.vmap(lambda means: statistic.assemble(iter(means)))([part.mean for part in parts])
+        requirements = all_of(requirements, *(part.requirements for part in parts))
+        return Target(
+            jnp.where(defined, value, jnp.nan), largest(jnp.stack([p.doubt for p in parts])), requirements
+        )
+
+    def tabulated(self, likely: Points, queries: int, budget: Budget) -> "Truth":
+        """Made quick to evaluate at this many points that are distributed like these."""
+        ladders = [] if self._own else self._ladders(_as_covariates(self.model, likely)[0], budget)
+        return dataclasses.replace(
+            self, tables={index: ladder.tabulate(queries) for index, ladder in enumerate(ladders)}
+        )
+
+    def exact(self) -> "Truth":
+        """With no use of the tables, but the same shape, so that a compiled program serves for both."""
+        return dataclasses.replace(self, tables={i: table and table.emptied() for i, table in self.tables.items()})
+
     @property
-    def mean_doubt(self) -> Float[Array, ""]:
-        """What matters to an average over points, which a rare hard one should not stop."""
-        return jnp.where(self.doubt > 1e4, 1e4, self.doubt).mean()
+    def _own(self) -> Callable | None:
+        return None if self.consecutive else self.model.own_truth
+
+    def _ladders(self, points: Points, budget: Budget) -> list[Ladder]:
+        model = self.model
+
+        def laws(points: Points) -> list[Law]:
+            return (
+                [model.consecutive(jnp.stack(points))] if self.consecutive else list(map(model.conditional, points))
+            )
+
+        def ladder(part: Elementary) -> Ladder:
+            summed = Custom(lambda y: part.h(*part.prepare(y)), order=1) if self.consecutive else part
+            return Ladder(summed, laws, model.witness, points[: part.order], self.accuracy, budget)
+
+        return list(map(ladder, self.statistic.parts()))
 
 
 def truth(
@@ -69,7 +125,7 @@ def truth(
 def truth_at(
     statistic: Statistic, model: Model, queries: Queries, nodes: int | None, budget: Budget
 ) -> tuple[Array, Requirements]:
-    value, doubt, requirements = target(statistic, model, queries.as_tuples(), Accuracy(nodes), budget)
+    value, doubt, requirements = Truth(statistic, model, Accuracy(nodes)).at(queries.as_tuples(), budget)
     return value.reshape(queries.shape + value.shape[1:]), requirements | trusted(doubt)
 
 
@@ -84,31 +140,6 @@ def trusted(doubt: Array) -> Requirements:
     }
 
 
-def target(statistic: Statistic, model: Model, points: Points, accuracy: Accuracy, budget: Budget) -> Target:
-    """For a point in each slot, or one for all of them."""
-    points, requirements = _as_covariates(model, points)
-    if model.own_truth is not None:
-        slots = [points[slot] for slot in slot_indices(len(points), statistic.order)]
-        value = jnp.asarray(jax.vmap(functools.partial(model.own_truth, statistic))(*slots), float)
-        return Target(value, jnp.zeros(len(value)), requirements)
-    parts = [
-        _integrate(part, model.conditional, points[: part.order], accuracy, budget) for part in statistic.parts()
-    ]
-    value, defined = jax.vmap(lambda means: statistic.assemble(iter(means)))([part.mean for part in parts])
-    doubt = largest(jnp.stack([part.doubt for part in parts]))
-    return Target(jnp.where(defined, value, jnp.nan), doubt, all_of(requirements, *(p.requirements for p in parts)))
-
-
-def consecutive_target(
-    part: Elementary, model: Model, points: Points, accuracy: Accuracy, budget: Budget
-) -> Target:
-    """The mean of h given k consecutive covariates: Harel and Puri's (1.2)."""
-    points, requirements = _as_covariates(model, points)
-    stacked = Custom(lambda y: part.h(*part.prepare(y)), order=1)
-    (value, _), doubt, _ = _integrate(stacked, model.consecutive, [jnp.stack(points, 1)], accuracy, budget)
-    return Target(value, doubt, requirements)
-
-
 def _as_covariates(model: Model, points: Points) -> tuple[list[Array], Requirements]:
     """In the shape and the type of the model's own."""
     covariate = model.covariate_type()
@@ -117,47 +148,3 @@ def _as_covariates(model: Model, points: Points) -> tuple[list[Array], Requireme
         return typed, {}
     whole = jnp.array([(own.ravel() == slot.ravel()).all() for own, slot in zip(typed, points)])
     return typed, {"This model's covariates are whole numbers, so `at` must hold whole numbers too.": whole.all()}
-
-
-def _integrate(
-    part: Elementary, law_at: Callable[[Array], Law], points: Points, accuracy: Accuracy, budget: Budget
-) -> Integral:
-    """Each method takes the queries that the one before it left in doubt."""
-    example = jnp.zeros_like(points[0], shape=points[0].shape[1:])
-    first, *others = Problem(part, law_at(example), _nodes_are_shared(law_at, points[0]), accuracy).methods()
-
-    def run(method: Method, pending: Array | None) -> Integral:
-        def one(points: Sequence[Array]) -> Integral:
-            laws = [law_at(point) for point in points]
-            mean, doubt, requirements = method.integrate([laws[j] for j in slot_indices(len(laws), part.order)])
-            return Integral(mean, jnp.where(jnp.isfinite(mean[0]).all(), doubt, jnp.nan), requirements)
-
-        most = budget.capacity(method.floats, min(256, max(2**23 // method.floats, 2)))
-        return map_tiles(one, points, most) if pending is None else map_pending(one, points, pending, most)
-
-    result = run(first, None)
-    for method in others:
-        pending = ~(result.doubt <= 1)
-        refine = functools.partial(unless_idle, pending, functools.partial(run, method, pending))
-        # One replicate's hard point must not put a whole batch of replicates through the larger rule.
-        result = choose(pending, tiled_under_vmap(refine, 1), result)
-    return result
-
-
-def _nodes_are_shared(law_at: Callable[[Array], Law], points: Array) -> bool:
-    """Whether the point changes only the nodes' weights, as it does in a posterior."""
-
-    def node(point: Array) -> tuple[Any, Any]:
-        law = law_at(point)
-        if isinstance(law, Continuous):
-            return law.transport(jnp.zeros(law.dimension))
-        return (law.values, law.probabilities) if isinstance(law, Finite) else (None, None)
-
-    def varies(index: int) -> bool:
-        try:
-            jax.eval_shape(jax.vmap(lambda point: node(point)[index], out_axes=None), points)
-        except ValueError:  # it has an axis of points
-            return True
-        return False
-
-    return varies(1) and not varies(0)

@@ -61,5 +61,8 @@ class Autoregression(Model):
         known = points.reshape(len(points), -1)[1:, 0]
         return self.conditional(points[-1]).image(lambda last: jnp.append(known, last))
 
+    def witness(self, point: Array) -> Array:
+        return jnp.append(*self._location_and_scale(point))
+
     def _location_and_scale(self, point: Array) -> tuple[Array, Array]:
         return evaluate(self.mean, point, "mean", axes=0), evaluate(self.scale, point, "scale", axes=0)

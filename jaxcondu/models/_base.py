@@ -31,6 +31,13 @@ class Model(Simulator[tuple[Array, Array]]):
             "under 'joint' need it. Define `consecutive`, or use the measure 'product'."
         )
 
+    def witness(self, point: Real[Array, "*d"]) -> Array | None:
+        """Cheap numbers that vary with the point at least as quickly as the conditional laws do.
+
+        Given them, a simulation reads a costly m from a table, wherever that table also gets them right.
+        """
+        return None
+
     @property
     def own_truth(self) -> Callable | None:
         """`m(statistic, x_1, …, x_k)`, if it is to be used in place of `conditional`."""

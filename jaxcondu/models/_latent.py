@@ -70,6 +70,13 @@ class Latent(Model):
 
         return _observe(self.state.consecutive(k), residual, self.noise.consecutive(k), columns)
 
+    def witness(self, point: Array) -> Array | None:
+        """The noise smooths the law over its own width, so a wave of a few widths is quick enough."""
+        if (moments := self.noise.marginal().moments()) is None:
+            return None
+        phase = point.ravel() * jnp.sqrt(jnp.diag(jnp.linalg.inv(moments[1]))) / (4 * self.scale)
+        return jnp.append(jnp.sin(phase), jnp.cos(phase))
+
     def mixing_rate(self) -> ArrayLike:
         return slowest_rate(self.state, self.noise)
 

@@ -40,6 +40,9 @@ class _LocationScale(Model):
             law = law.repeated(shape[0]).image(jnp.transpose)
         return law.image(lambda noise: jax.vmap(self._respond)(points, noise))
 
+    def witness(self, point: Array) -> Array:
+        return jnp.append(*self.location_and_scale(point))
+
     def mixing_rate(self) -> ArrayLike:
         return slowest_rate(self.covariate, self.noise)
 

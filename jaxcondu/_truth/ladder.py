@@ -1,0 +1,178 @@
+"""The mean of one h at many queries. Each way to it takes the queries that the one before left in doubt."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from .._budget import Budget
+from .._compiler import differentiate_as
+from .._contraction.batching import choose, map_pending, map_tiles, unless_idle
+from .._contraction.engines.base import slot_indices
+from .._numerics import largest
+from ..laws import Finite, Law
+from ..laws._base import Continuous
+from ..statistics import Elementary, Mean, SumOfProducts
+from .methods import POLYNOMIAL, Accuracy, Integral, Method, Problem
+from .sums import sum_of_products
+from .table import Table, tabulate
+
+# A covariate for each slot, or one for all of them. They may have a first axis of queries.
+Points = Sequence[Array]
+Pending = Bool[Array, " queries"] | None
+
+# A method that holds fewer floats than this is as quick as a table.
+_CHEAP = 1000
+# One that holds more than this can afford only a coarse table.
+_COSTLY = 50_000
+
+
+class Ladder:
+    """For queries shaped like `points`.
+
+    Args:
+        laws: one query's law for each slot, or one for all of them.
+        witness: as in `Model`.
+    """
+
+    def __init__(
+        self,
+        part: Elementary,
+        laws: Callable[[Points], Sequence[Law]],
+        witness: Callable[[Array], Array | None],
+        points: Points,
+        accuracy: Accuracy,
+        budget: Budget,
+    ):
+        self.part, self.laws, self.witness, self.points = part, laws, witness, points
+        self.accuracy, self.budget = accuracy, budget
+        self.example = [jnp.zeros_like(slot, shape=slot.shape[1:]) for slot in points]
+        shared = _nodes_are_shared(lambda points: laws(points)[0], points)
+        self.methods = Problem(part, laws(self.example)[0], shared, accuracy).methods()
+
+    def integrate(self, table: Table | None) -> Integral:
+        if table is None:
+            return self._climb(self.methods, self.points, None)
+        exact = jax.jit(functools.partial(self._climb, self.methods, self.points))
+
+        def look_up() -> Integral:
+            value, doubt = self._read(table)
+            pending = ~(doubt <= 1)
+            fresh = unless_idle(pending, exact, pending)
+            value, held = value.reshape(fresh.mean[0].shape), jax.tree.map(jnp.ones_like, fresh)
+            return choose(pending, fresh, Integral((value, held.mean[1]), doubt, held.requirements))
+
+        # A knot that the model cannot give holds NaN, which would spread through the table's derivative.
+        return differentiate_as(look_up, lambda: exact(jnp.ones(len(self.points[0]), bool)))
+
+    def tabulate(self, queries: int) -> Table | None:
+        """For this many queries that are distributed like ours, if a table can be had and would save time."""
+        floats = self.methods[0].floats
+        if floats < _CHEAP or queries < max(2**14, 2**28 // floats):
+            return None
+        if self.accuracy.nodes or self.witness(self.example[0]) is None:
+            return None
+        return (self._for_factors() if self._by_slot else self)._table()
+
+    def _table(self) -> Table | None:
+        likely, costly = _flat(self.points), self.methods[0].floats > _COSTLY
+        if likely.shape[1] > 2 or not jnp.issubdtype(likely.dtype, jnp.floating):
+            return None
+
+        def evaluate(knots: Float[Array, "knots axes"], wanted: Array) -> tuple[Array, Array]:
+            points = [slot.reshape(-1, *self.example[0].shape) for slot in jnp.split(knots, len(self.points), 1)]
+            # Knots get more accuracy than is asked for, as their errors would pass for roughness.
+            result = self._climb(self.methods[:2], points, wanted, enough=1 if costly else 0.2)
+            # The largest rules are not spent on knots that seem to be out of the model's reach.
+            for method in self.methods[2:]:
+                result = self._refine(result, method, points, wanted & (result.doubt > 1))
+            (value, defined), doubt, requirements = result
+            conditions = [wanted, doubt <= 1, defined, *requirements.values()]
+            sound = jnp.hstack([each.reshape(len(knots), -1) for each in conditions]).all(1, keepdims=True)
+            return jnp.where(sound, value.reshape(len(knots), -1), jnp.nan), self._witnesses(points)
+
+        side = 512 if likely.shape[1] == 1 else 72 if costly else 112
+        return jax.lax.stop_gradient(tabulate(evaluate, likely, side, self.accuracy.tolerance))
+
+    @property
+    def _by_slot(self) -> bool:
+        """Whether to tabulate the means of h's factors, each of which depends on one point alone."""
+        return len(self.points) > 1 and isinstance(self.part, POLYNOMIAL) and _flat(self.points).shape[1] > 2
+
+    def _for_factors(self) -> "Ladder":
+        part, typical = self.part, self.laws([slot[0] for slot in self.points])[0]
+        assert isinstance(part, SumOfProducts) and isinstance(typical, Continuous)
+        centre = typical.transport(jnp.zeros(typical.dimension))[0] if part.shift_invariant is True else 0
+
+        def factors(y: Array) -> Array:
+            return jnp.stack(part.factors(jnp.squeeze(y - centre)))
+
+        def laws(points: Points) -> list[Law]:
+            return [self.laws(points)[0].image(factors)]
+
+        accuracy = Accuracy(None, self.accuracy.tolerance / self.part.order)
+        return Ladder(Mean(), laws, self.witness, self.points[:1], accuracy, self.budget)
+
+    def _read(self, table: Table) -> tuple[Array, Float[Array, " queries"]]:
+        def read(points: Points) -> tuple[Array, Array]:
+            return jax.vmap(table.at)(_flat(points), self._witnesses(points))
+
+        if not self._by_slot:
+            return read(self.points)
+        assert isinstance(self.part, SumOfProducts)
+        means, doubts = jax.vmap(lambda slot: read([slot]))(jnp.stack(self.points))
+        return sum_of_products(self.part, [list(slot) for slot in means.mT[..., None]]), largest(doubts)
+
+    def _witnesses(self, points: Points) -> Float[Array, "queries size"]:
+        return _flat([jax.vmap(self.witness)(slot) for slot in points])
+
+    def _climb(self, methods: Sequence[Method], points: Points, pending: Pending, enough: float = 1) -> Integral:
+        result = self._apply(methods[0], points, pending)
+        for method in methods[1:]:
+            pending = ~(result.doubt <= enough) & (True if pending is None else pending)
+            result = self._refine(result, method, points, pending)
+        return result
+
+    def _refine(self, result: Integral, method: Method, points: Points, pending: Array) -> Integral:
+        return choose(pending, unless_idle(pending, lambda: self._apply(method, points, pending)), result)
+
+    def _apply(self, method: Method, points: Points, pending: Pending) -> Integral:
+        def one(points: Points) -> Integral:
+            laws = self.laws(points)
+            slots = [laws[slot] for slot in slot_indices(len(laws), self.part.order)]
+            mean, doubt, requirements = method.integrate(slots)
+            return Integral(mean, jnp.where(jnp.isfinite(mean[0]).all(), doubt, jnp.nan), requirements)
+
+        most = self.budget.capacity(method.floats, method.tile)
+        if pending is None:
+            return map_tiles(one, points, most)
+        # A few hard queries must not cost as much as all of them would.
+        few = most if method.shares_work else max(8, len(pending) // 32)
+        return map_pending(one, points, pending, min(most, few))
+
+
+def _flat(slots: Sequence[Any]) -> Array:
+    return jnp.hstack([slot.reshape(len(slot), math.prod(slot.shape[1:])) for slot in slots])
+
+
+def _nodes_are_shared(law_at: Callable[[Points], Law], points: Points) -> bool:
+    """Whether the point changes only the nodes' weights, as it does in a posterior."""
+
+    def node(point: Points) -> tuple[Any, Any]:
+        law = law_at(point)
+        if isinstance(law, Continuous):
+            return law.transport(jnp.zeros(law.dimension))
+        return (law.values, law.probabilities) if isinstance(law, Finite) else (None, None)
+
+    def varies(index: int) -> bool:
+        try:
+            jax.eval_shape(jax.vmap(lambda point: node(point)[index], out_axes=None), points)
+        except ValueError:  # it has an axis of points
+            return True
+        return False
+
+    return varies(1) and not varies(0)
