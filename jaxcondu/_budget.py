@@ -49,4 +49,5 @@ def even_tile(length: int, most: int) -> int:
     if length <= most or most < 64:
         return math.ceil(length / math.ceil(length / most))
     # Long tiles are a whole number of vector registers.
-    return min(range(most // 16 * 16, most * 3 // 4, -16), key=lambda size: -length % size + length / size)
+    least = min(most * 3 // 4, length // math.ceil(length / most) - 1)
+    return min(range(most // 16 * 16, least, -16), key=lambda size: -length % size + length / size)

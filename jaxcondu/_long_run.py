@@ -5,18 +5,19 @@ hides the residuals' dependence from the usual rules for a lag, and defeats prew
 so their part in each autocovariance can be divided out.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from ._budget import Budget
-from ._contraction.batching import map_batches
+from ._contraction.batching import map_batches, unless_idle
 from ._inputs import Numbers
 from ._numerics import only_where, power_of_two, product
-from ._serial import lagged_products, span
+from ._serial import QUIET, lag_count, lagged_products, span
 
 
 class LongRun(NamedTuple):
@@ -32,16 +33,29 @@ def long_run(slopes: Float[Array, " n"], shares: Float[Array, " n"], lags: Numbe
     It misses what its window cuts off, and what centring the residuals took away. With chosen `lags` the fraction
     is that for independent residuals. Otherwise it is that for AR(1) ones, fitted at lag 1.
     """
+    most = lag_count(len(slopes))
+    # Most dependence is short, and the first few lags then settle the result.
+    few = most // 16 * 3 if len(slopes) > 1000 else most
+    result, settled = _from_lags(slopes, shares, lags, few)
+    if few == most:
+        return result
+    whole = unless_idle(~settled, lambda: _from_lags(slopes, shares, lags, most)[0])
+    return jax.tree.map(functools.partial(jnp.where, settled), result, whole)
+
+
+def _from_lags(slopes: Array, shares: Array, lags: Numbers | None, count: int) -> tuple[LongRun, Bool[Array, ""]]:
+    """The estimate from this many autocovariances, and whether more would leave it as it is."""
     unit = _unit(slopes)
     slopes = slopes / unit
-    products, of_squares, overlaps = lagged_products(jnp.stack([slopes, slopes**2, shares]))
+    products, of_squares = lagged_products(jnp.stack([slopes, slopes**2]), count)
+    overlaps = lagged_products(shares, count)
     overlaps, steps = jnp.maximum(overlaps, 0), jnp.arange(len(products))
     both_sides = jnp.where(steps == 0, 1, 2)
 
     def quotient(a: Array, b: Array) -> Array:
         return a * only_where(b > 0, jnp.reciprocal, b, 0)
 
-    rho = jnp.zeros(())
+    rho, wanted = jnp.zeros(()), jnp.asarray(0 if lags is None else lags)
     if lags is None:
         lag_one = min(1, len(steps) - 1)
         overlap = quotient(overlaps[lag_one], overlaps[0])
@@ -69,7 +83,8 @@ def long_run(slopes: Float[Array, " n"], shares: Float[Array, " n"], lags: Numbe
     freedom = quotient(1 - whole, noise + jnp.maximum(tails, 0) * quotient(whole, overlaps[0]))
     error = unit * only_where(~(variance <= 0), jnp.sqrt, variance, 0)
     sound = (caught > 0.05) & (whole < 0.6)
-    return LongRun(jnp.where(sound, error, jnp.nan), jnp.maximum(freedom, 2.5), jnp.asarray(lags, int))
+    result = LongRun(jnp.where(sound, error, jnp.nan), jnp.maximum(freedom, 2.5), jnp.asarray(lags, int))
+    return result, ~((wanted >= count - QUIET) | (decay[-1] > jnp.finfo(decay.dtype).eps))
 
 
 def multiplier_draws(

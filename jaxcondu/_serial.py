@@ -8,8 +8,8 @@ from jaxtyping import Array, Float, Int
 from ._numerics import product
 
 # A dependence has ended after this many lags in a row that do not show it.
-_QUIET = 4
-# The lags span this many blocks of the series.
+QUIET = 4
+# The lags span at most this many blocks of the series.
 _BLOCKS = 8
 
 
@@ -18,19 +18,19 @@ def lag_count(n: int) -> int:
     return min(n, _BLOCKS * max(32, math.isqrt(n) // 4))
 
 
-def lagged_products(series: Float[Array, "... n"]) -> Float[Array, "... lags"]:
+def lagged_products(series: Float[Array, "... n"], count: int | None = None) -> Float[Array, "... lags"]:
     """Σ_t a_t·a_{t+l} for each lag l, as the diagonals of one product between blocks and what follows them.
 
-    An FFT would be shorter, but XLA:CPU's can deadlock when several run at once.
+    `count` limits the lags. An FFT would be shorter, but XLA:CPU's can deadlock when several run at once.
     """
 
     def one(series: Array) -> Array:
-        lags = lag_count(len(series))
-        size = math.ceil(lags / _BLOCKS)
-        count = math.ceil(len(series) / size)
-        blocks = jnp.pad(series, (0, (count + _BLOCKS) * size - len(series))).reshape(-1, size)
-        following = jnp.hstack([blocks[step : step + count] for step in range(_BLOCKS + 1)])
-        table = product("bi,bj->ij", blocks[:count], following)
+        lags = count or lag_count(len(series))
+        size = max(math.ceil(lags / _BLOCKS), min(lags, 16))
+        rows, reach = math.ceil(len(series) / size), math.ceil(lags / size)
+        blocks = jnp.pad(series, (0, (rows + reach) * size - len(series))).reshape(-1, size)
+        following = jnp.hstack([blocks[step : step + rows] for step in range(reach + 1)])
+        table = product("bi,bj->ij", blocks[:rows], following)
         # In rows that are one entry longer, the diagonals line up as columns.
         return jnp.pad(table.ravel(), (0, size)).reshape(size, -1)[:, :lags].sum(0)
 
@@ -44,6 +44,6 @@ def span(products: Float[Array, " lags"], of_squares: Float[Array, " lags"]) -> 
     """
     seen = products[1:] ** 2 > 3.3**2 * of_squares[1:] + 1e-5 * of_squares[0]
     lags = jnp.arange(len(products))
-    padded = jnp.pad(seen, (0, _QUIET))
-    ahead = jnp.stack([padded[step : step + len(lags)] for step in range(_QUIET)]).any(0)
+    padded = jnp.pad(seen, (0, QUIET))
+    ahead = jnp.stack([padded[step : step + len(lags)] for step in range(QUIET)]).any(0)
     return jnp.where(ahead, len(lags), lags).min()

@@ -36,6 +36,7 @@ STATISTICS = {
     "KendallTau": s.KendallTau(),
     "SpearmanRho": s.SpearmanRho(),
     "Custom": s.Custom(stretched, 2),
+    "Label of pairs": s.Label(lambda a, b: a > b, 2, 2),
 }
 WEIGHTS = {
     "Kernel": w.Kernel(0.3),

@@ -89,7 +89,7 @@ def with_influence(
     squares = (shares**2).sum(1).max()
 
     def in_time_order(values: Array) -> Array:
-        return jnp.zeros((*values.shape[:-1], series)).at[..., rows.time].add(values, mode="drop")
+        return jnp.zeros((*values.shape[:-1], series)).at[..., rows.time].add(stored(values), mode="drop")
 
     size = jnp.where(shares.any(1).all(), only_where(squares > 0, jnp.reciprocal, squares, 0), 0)
     return result._replace(influence=Influence(in_time_order(slopes), in_time_order(shares.mean(0)), size))

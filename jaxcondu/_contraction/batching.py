@@ -88,7 +88,7 @@ def map_pending(
         return map_tiles(function, items, most)
     # Others that share a tile with pending items stand in for one of them, so that they add no work.
     first = jnp.argmax(pending)
-    order = argsort_bits(jnp.where(pending, 1 if size is None else size + 1, 0).astype(jnp.int32), 31)[::-1]
+    order = argsort_bits(jnp.where(pending, 1 if size is None else size + 1, 0).astype(jnp.int32))[::-1]
     gathered = take(items, jnp.where(pending[order], order, first)), pending[order]
     results = map_tiles(lambda item: unless_idle(item[1], function, item[0]), gathered, most)
     return take(results, jnp.zeros_like(order).at[order].set(jnp.arange(len(order))))

@@ -36,6 +36,20 @@ _Sums = dict[_Part, Array]
 _MOST_UNROLLED, _MOST_DIFFERENTIATED = 120, 40
 # Such code merges this many groups at a time.
 _RADIX = 8
+# Up to this many parts, a single row joins a group in such code. A table's derivative is six times as slow.
+_MOST_SPELLED_OUT = 48
+
+
+class _Semiring(NamedTuple):
+    add: Callable[[Array, Array], Array]
+    multiply: Callable[[Array, Array], Array]
+    repeat: Callable[[Array, Any], Array]
+    zero: float
+    one: float
+
+
+_SUM = _Semiring(jnp.add, jnp.multiply, jnp.multiply, 0.0, 1.0)
+_MAX = _Semiring(jnp.maximum, jnp.add, lambda value, ways: value, -np.inf, 0.0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,21 +132,24 @@ def _splits(part: _Part) -> dict[tuple[_Part, _Part], int]:
     return splits
 
 
+def _merge(parts: tuple[_Part, ...], ring: _Semiring, early: _Sums, late: _Sums) -> _Sums:
+    """Two groups as one, in straight-line code. A part with more columns than the group has rows is left out."""
+    merged = {}
+    for part in parts:
+        products = [side[part] for side in (early, late) if part in side]
+        for (a, b), ways in _splits(part).items():
+            if a in early and b in late:
+                products.append(ring.multiply(early[a], late[b] if ways == 1 else ring.repeat(late[b], ways)))
+        if products:
+            merged[part] = functools.reduce(ring.add, products)
+    return merged
+
+
 def _fold_unrolled(inputs: Inputs, columns: Callable[[Inputs], list[Array]], parts: tuple[_Part, ...]) -> _Sums:
     """Merge a few groups at a time, as elementwise code over all the groups of a level."""
     ordered = parts[0][0] < 0
 
-    def merge(early: _Sums, late: _Sums) -> _Sums:
-        """A part with more columns than the group has rows is left out."""
-        merged = {}
-        for part in parts:
-            products = [side[part] for side in (early, late) if part in side]
-            for (a, b), ways in _splits(part).items():
-                if a in early and b in late:
-                    products.append(early[a] * late[b] if ways == 1 else ways * early[a] * late[b])
-            if products:
-                merged[part] = functools.reduce(operator.add, products)
-        return merged
+    merge = functools.partial(_merge, parts, _SUM)
 
     def deal(tree: PyTree, radix: int) -> list[PyTree]:
         leaves, structure = jax.tree.flatten(tree)
@@ -189,22 +206,10 @@ def _others(column: Float[Array, " n"]) -> Float[Array, " n"]:
     return jnp.where(dominant, column.sum(where=~dominant), column.sum() - column)
 
 
-class _Semiring(NamedTuple):
-    add: Callable[[Array, Array], Array]
-    multiply: Callable[[Array, Array], Array]
-    repeat: Callable[[Array, np.ndarray], Array]
-    zero: float
-    one: float
-
-
-_SUM = _Semiring(jnp.add, jnp.multiply, jnp.multiply, 0.0, 1.0)
-_MAX = _Semiring(jnp.maximum, jnp.add, lambda value, ways: value, -np.inf, 0.0)
-
-
 def _fold_stacked(data: Sequence[Array], parts: tuple[_Part, ...], ring: _Semiring) -> _Sums:
-    """Merge by index tables, so that the program stays small however many parts there are.
+    """Merge in loops and by index tables, so that the program stays small however many parts there are.
 
-    The rows are cut into √n runs. Rows join their run one at a time, and then the runs join each other.
+    The rows are cut into runs. Rows join their run one at a time, and then the runs join each other.
     """
     names = [*parts, (), None]  # the empty part is always one, and None always zero
     singles = [name for name in names if name is None or len(name) < 2]
@@ -224,10 +229,27 @@ def _fold_stacked(data: Sequence[Array], parts: tuple[_Part, ...], ring: _Semiri
 
         return merge
 
-    n, dtype = len(data[0]), data[0].dtype
-    runs = math.isqrt(n)
-    rows = jnp.pad(jnp.stack(data), ((0, 2), (0, -n % runs)), constant_values=ring.zero).at[-2].set(ring.one)
-    empty = jnp.full((len(names), runs), ring.zero, dtype).at[-2].set(ring.one)
-    state, _ = jax.lax.scan(merger(singles), empty, jnp.moveaxis(rows.reshape(len(singles), runs, -1), 2, 0))
+    n = len(data[0])
+    runs = min(math.isqrt(n), 32)
+    empty = jnp.full((len(names), runs), ring.zero, data[0].dtype).at[-2].set(ring.one)
+
+    def dealt(column: Array) -> Float[Array, "steps 2 runs"]:
+        padded = jnp.pad(column, (0, -n % (2 * runs)), constant_values=ring.zero)
+        return padded.reshape(runs, -1, 2).transpose(1, 2, 0) if parts[0][0] < 0 else padded.reshape(-1, 2, runs)
+
+    @jax.checkpoint
+    def spelled_out(state: _Sums, columns: list[Array]) -> tuple[_Sums, None]:
+        for row in zip(*columns):
+            state = _merge(parts, ring, state, {(number,): value for number, value in enumerate(row)})
+        return together(state), None
+
+    def by_table(state: Array, row: list[Array]) -> tuple[Array, None]:
+        return merger(singles)(state, jnp.vstack([*row, empty[-2:]]))
+
+    if len(parts) <= _MOST_SPELLED_OUT:
+        grown, _ = jax.lax.scan(spelled_out, dict(zip(parts, empty)), list(map(dealt, data)))
+        state = jnp.vstack([*(grown[part] for part in parts), empty[-2:]])
+    else:
+        state, _ = jax.lax.scan(by_table, empty, [dealt(column).reshape(-1, runs) for column in data])
     total, _ = jax.lax.scan(merger(names), empty[:, :1], state.T[..., None])
     return dict(zip([*parts, ()], total[:, 0]))

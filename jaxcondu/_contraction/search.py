@@ -172,4 +172,4 @@ def _spatial_order(x: Float[Array, "n d"], present: Bool[Array, " n"], size: int
         ends = jnp.concatenate([column.min(keepdims=True), quantiles, column.max(keepdims=True)])
         cell = jnp.clip(jnp.interp(column, ends, levels).astype(jnp.int32), 0, cells - 1)
         key = key * cells + jnp.where(key % 2 == 0, cell, cells - 1 - cell)
-    return argsort_bits(jnp.where(present, key, 2**bits - 1), bits)
+    return argsort_bits(jnp.where(present, key, 2**bits - 1))

@@ -1,10 +1,11 @@
 """Sorting and compaction, in the forms that XLA runs quickly."""
 
+import functools
 import math
 
 import jax
 import jax.numpy as jnp
-from jax.lax import population_count
+from jax.lax import bitcast_convert_type, population_count
 from jaxtyping import Array, Bool, Float, Int
 
 from .._numerics import to_bits
@@ -13,27 +14,25 @@ from .._numerics import to_bits
 def argsort(values: Float[Array, " n"]) -> Int[Array, " n"]:
     """A stable order of the values, from the least."""
     bits = to_bits(jax.lax.stop_gradient(values))
-    width = jnp.iinfo(bits.dtype).bits
-    return argsort_bits(jnp.where(bits < 0, ~bits, bits | jnp.iinfo(bits.dtype).min), width)
+    return argsort_bits(jnp.where(bits < 0, ~bits, bits | jnp.iinfo(bits.dtype).min))
 
 
-def argsort_bits(keys: Int[Array, " n"], bits: int) -> Int[Array, " n"]:
-    """A stable order by the keys' lowest `bits` bits.
+def argsort_bits(keys: Int[Array, " n"]) -> Int[Array, " n"]:
+    """A stable order of the keys, read as unsigned.
 
-    XLA:CPU sorts bare integers six times faster than keys with a payload. So this is a radix sort whose
-    passes each sort one integer: a digit of the key, with the row's position below it.
+    XLA:CPU sorts bare integers six times faster than keys with a payload. So each 32-bit word of the keys is
+    sorted as the upper half of an integer whose lower half is the row's position.
     """
-    n, width = len(keys), jnp.iinfo(keys.dtype).bits
-    unsigned = keys.astype(f"uint{width}")
-    position_bits = max(n - 1, 1).bit_length()
-    positions = jnp.arange(n, dtype=unsigned.dtype)
+    positions = jnp.arange(len(keys), dtype=jnp.uint32)
 
-    def sort_digit(order: Array, shift: Array) -> tuple[Array, None]:
-        packed = jax.lax.sort((unsigned[order] >> shift << position_bits) | positions)
-        return order[packed & (2**position_bits - 1)], None
+    def by_word(word: Array) -> Array:
+        halves = jnp.stack([positions, word], 1)
+        with jax.enable_x64(True):
+            ordered = bitcast_convert_type(jax.lax.sort(bitcast_convert_type(halves, jnp.uint64)), jnp.uint32)
+        return ordered[:, 0].astype(int)
 
-    shifts = jnp.array(range(0, bits, width - position_bits), unsigned.dtype)
-    return jax.lax.scan(sort_digit, jnp.arange(n), shifts)[0]
+    lowest, *higher = bitcast_convert_type(keys, jnp.uint32).reshape(len(keys), keys.itemsize // 4).T
+    return functools.reduce(lambda order, word: order[by_word(word[order])], higher, by_word(lowest))
 
 
 def compact(mask: Bool[Array, " n"], capacity: int) -> tuple[Int[Array, " capacity"], Bool[Array, " capacity"]]:

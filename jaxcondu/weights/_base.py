@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from .._checks import Checked
+from .._compiler import stored
 from .._inputs import Numbers
 from .._numerics import log
 
@@ -90,7 +91,11 @@ def across_coordinates(
 
     XLA:CPU vectorises over rows only when the short axis of coordinates is unrolled.
     """
-    columns = (point, x.T, *(jnp.broadcast_to(parameter, point.shape) for parameter in parameters))
+    columns = (
+        point,
+        stored(x.T) if len(point) > 5 else x.T,
+        *(jnp.broadcast_to(parameter, point.shape) for parameter in parameters),
+    )
 
     def evaluate(point: Array, column: Array, *parameters: Array) -> Array:
         return term(point - column, *parameters)

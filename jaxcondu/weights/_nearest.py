@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .._checks import Requirements, is_traced, whole_number
-from .._compiler import count
+from .._compiler import count, stored
 from .._inputs import Numbers, as_parameter
 from .._numerics import power_of_two, to_bits
 from ._base import ROUNDING_MARGIN, Covariates, Point, Present, Tunable, across_coordinates, max_norm
@@ -81,12 +81,13 @@ class Nearest(Tunable):
         point, x = jax.lax.stop_gradient((point, x))
         distance = max_norm(point, x)
         if self.norm == "max" or len(point) == 1:
-            return jnp.where(present, distance, jnp.inf), None
+            distance = jnp.where(present, distance, jnp.inf)
+            return distance if len(point) < 3 else stored(distance), None
         # Squares have half the range, so centre it. A power of two keeps ties exact.
         least = jnp.where(distance > 0, distance, jnp.inf).min()
         unit = power_of_two(-(jnp.log2(least) + jnp.log2(distance.max())) / 2)
         squares = across_coordinates(jnp.add, lambda gap: (gap * unit) ** 2, point, x)
-        return jnp.where(present, squares, jnp.inf), unit
+        return stored(jnp.where(present, squares, jnp.inf)), unit
 
 
 def _threshold(distance: Float[Array, " n"], rank: Any) -> Float[Array, ""]:

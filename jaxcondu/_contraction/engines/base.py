@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import ClassVar, NamedTuple
@@ -62,10 +63,14 @@ class Job:
     def slots(self) -> tuple[int, ...]:
         return slot_indices(1 if self.shared else self.order, self.order)
 
+    @functools.cached_property
+    def output_shape(self) -> tuple[int, ...]:
+        row = jax.ShapeDtypeStruct(self.row_shape, jax.dtypes.canonicalize_dtype(float))
+        return jax.eval_shape(lambda row: self.statistic.h(*[row] * self.order), row).shape
+
     @property
     def outputs(self) -> int:
-        row = jax.ShapeDtypeStruct(self.row_shape, jax.dtypes.canonicalize_dtype(float))
-        return math.prod(jax.eval_shape(lambda row: self.statistic.h(*[row] * self.order), row).shape)
+        return math.prod(self.output_shape)
 
     @property
     def weighing(self) -> int:

@@ -56,11 +56,18 @@ class Masked(Engine):
         return rows**self.job.order * (self.job.outputs / self.orderings)
 
     def bind(self, block: Block) -> Callable[[Weighed], Sums]:
+        h, shape = self.job.statistic.h, self.job.output_shape
+
+        def contract(tile: Tile, h: Callable[..., Array]) -> Array:
+            return (product("p,pr...->r...", tile.prefix_weight, tile.evaluate(h)).T * tile.last_weight).sum(-1).T
+
         def summand(tile: Tile) -> Array:
-            h = tile.evaluate(self.job.statistic.h)
             if self.job.order == 1:
-                return product("r,r...->...", tile.last_weight, h[0])
-            return (product("p,pr...->r...", tile.prefix_weight, h).T * tile.last_weight).sum(-1).T
+                return product("r,r...->...", tile.last_weight, tile.evaluate(h)[0])
+            # A short last axis would keep XLA:CPU from vectorising over the rows.
+            if len(shape) == 1 and 0 < shape[0] <= 4:
+                return jnp.stack([contract(tile, lambda *y, i=i: h(*y)[i]) for i in range(shape[0])])
+            return contract(tile, h)
 
         def sums(weighed: Weighed) -> Sums:
             slots = self._candidates(block, weighed.plain())
