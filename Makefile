@@ -27,7 +27,7 @@ experiments: .venv/.installed $(CHOSEN)
 gpu-check:
 	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m experiments.benchmark.gpu_check $(OPTIONS)
 
-# Settings that pin OpenBLAS to an older processor would slow the peers down.
+# Set R=R to time R's package np too. Settings that pin OpenBLAS to an older processor would slow the peers down.
 bench: .venv/.with-bench $(CHOSEN)
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m experiments.benchmark $(ROWS)
 

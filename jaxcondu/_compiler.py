@@ -78,7 +78,10 @@ def count(condition: Callable[[Array], Bool[Array, " n"]], values: Array) -> Int
 
 
 def differentiate_as(value: Callable[[], PyTree], surrogate: Callable[[], PyTree]) -> PyTree:
-    """`value()`, but under differentiation `surrogate()`, a slower way to the same result."""
+    """`value()`, but under differentiation `surrogate()`, a slower way to the same result.
+
+    Under `vmap`, the same leaves of both results must depend on the batch.
+    """
     return _either(eqx.filter_closure_convert(value), eqx.filter_closure_convert(surrogate))
 
 

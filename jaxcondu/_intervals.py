@@ -11,7 +11,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from ._budget import DEFAULT_BUDGET, Budget
 from ._checks import Requirements, all_of, compiled, require_key, whole_number
 from ._contraction.batching import map_batches, map_tiles
-from ._contraction.pipeline import Contraction
+from ._contraction.engines.base import ratio
+from ._contraction.pipeline import Contraction, require_rows
 from ._contraction.sample import Sample
 from ._estimate import as_problem
 from ._inputs import Numbers, as_parameter, as_steps_or_auto
@@ -110,13 +111,12 @@ def intervals(
 ) -> tuple[Interval, Requirements]:
     """Simultaneous ones, if there is a key."""
     n = len(sample.x)
-
-    def influences(points: tuple[Array, ...]) -> Any:
-        batch = Queries(points, (len(points[0]),), crossed=False)
-        return Contraction(statistic, weights, sample, batch, budget, influence=True).results()
+    require_rows(n, statistic.order)
 
     def analyse(points: tuple[Array, ...]) -> tuple[Array, Array, LongRun, Array, Requirements]:
-        result, requirements = influences(points)
+        batch = Queries(points, (len(points[0]),), crossed=False)
+        result, requirements = Contraction(statistic, weights, sample, batch, budget, influence=True).results()
+        assert result.influence is not None
         (value, defined), (slopes, shares, size) = result.outcome, result.influence
         series = slopes.reshape(len(value), math.prod(value.shape[1:]), n)
         each = jax.vmap(lambda slopes, shares: long_run(slopes, shares, lags), (0, None))
@@ -132,10 +132,7 @@ def intervals(
         held = {message: jnp.full(len(value), holds) for message, holds in all_of(requirements).items()}
         return jnp.where(defined, value, jnp.nan), size, spread, peaks, held
 
-    points = queries.as_tuples()
-    outputs = jax.eval_shape(
-        lambda: influences(tuple(jnp.zeros((1, p.shape[1])) for p in points))[0].outcome[0]
-    ).size
+    points, outputs = queries.as_tuples(), jax.eval_shape(lambda: _at_one_row(statistic, sample)).size
     most = budget.capacity(4 * (n + draws) * (outputs + 1), max(64, 2**22 // n))
     value, size, spread, peaks, requirements = map_batches(analyse, points, most)
 
@@ -156,6 +153,13 @@ def intervals(
 
 
 _interval = compiled(intervals)
+
+
+def _at_one_row(statistic: Statistic, sample: Sample) -> Array:
+    """An array shaped like one query's estimate."""
+    parts = zip(statistic.parts(), sample.responses)
+    values = (part.h(*[part.prepare(jnp.asarray(y))[0]] * part.order) for part, y in parts)
+    return statistic.assemble(ratio(value, jnp.ones(())) for value in values)[0]
 
 
 def _student(z: Array, freedom: Array) -> Array:

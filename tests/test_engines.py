@@ -49,7 +49,7 @@ ALL_ROWS = [
 
 
 @pytest.mark.parametrize(
-    ("engine", "name", "weights", "kind"), tiered(ALL_ROWS, [ALL_ROWS[i] for i in (3, 15, 19, 35)])
+    ("engine", "name", "weights", "kind"), tiered(ALL_ROWS, [ALL_ROWS[i] for i in (3, 15, 17, 35)])
 )
 @pytest.mark.every(2)
 def test_shortcuts_on_all_rows(x64, engine, name, weights, kind, rng):

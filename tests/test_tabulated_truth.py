@@ -83,7 +83,10 @@ def test_a_long_simulation_agrees_with_a_short_one_and_with_a_study():
 @pytest.mark.exhaustive
 def test_gradients_in_the_model_pass_by_knots_that_it_cannot_give():
     def risk(scale, replicates):
+        return jax.vmap(one, (0, None, None))(jax.random.split(KEY), scale, replicates).sum()
+
+    def one(key, scale, replicates):
         model = Latent(p.AR1(0.8), jnp.tanh, scale, p.Uniform(1, -1, 1))
-        return cu.risk(KEY, model, s.Mean(), cu.weights.Kernel(1), n=20, replicates=replicates).losses[:5].sum()
+        return cu.risk(key, model, s.Mean(), cu.weights.Kernel(1), n=20, replicates=replicates).losses[:5].sum()
 
     np.testing.assert_allclose(jax.grad(risk)(1.0, 900), jax.grad(risk)(1.0, 5), rtol=1e-3)

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from catalogue import STATISTICS, responses, slow
+from catalogue import STATISTICS, WEIGHTS, responses, slow, tiered
 from jax.test_util import check_grads
 
 import jaxcondu as cu
@@ -181,3 +181,36 @@ assert not {"matplotlib", "pandas", "rich"} & set(sys.modules)
 jax.config.update("jax_num_cpu_devices", 2)  # fails once a backend has started
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "weights", "axis"),
+    tiered(
+        [
+            (name, weights, axis)
+            for name, weights in [
+                ("mean", "joint"),
+                ("variance", "gaussian"),
+                ("auc", "nearest"),
+                ("tau-b", "hilbert"),
+            ]
+            for axis in range(4)
+        ]
+        + [("mean", "gaussian", 1)],
+        [("mean", "gaussian", 1)],
+    ),
+)
+def test_the_gradient_of_a_batch_over_one_argument(name, weights, axis, rng):
+    statistic, n = STATISTICS[name], 12
+    data = [rng.normal(size=n), responses(rng, statistic, n), rng.normal(size=3), 1 + rng.random(n)]
+
+    def total(factor, own):
+        x, y, first, sample_weight = (own if place == axis else each for place, each in enumerate(data))
+        at = cu.tuples(first, *[-data[2]] * (statistic.order - 1))
+        return cu.estimate(statistic, WEIGHTS[weights], x, y, at, fill=0, sample_weight=sample_weight**factor).sum()
+
+    batch = jnp.stack([data[axis], data[axis][::-1]])
+    together = jax.grad(lambda factor: jax.vmap(total, (None, 0))(factor, batch).sum())(1.5)
+    np.testing.assert_allclose(
+        together, jax.lax.map(lambda own: jax.grad(total)(1.5, own), batch).sum(), 1e-3, 1e-6
+    )

@@ -1,6 +1,7 @@
 """Each row times a public call beside its peers in one run, and checks that their answers agree."""
 
 import functools
+import itertools
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +10,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pyvinecopulib
 from scipy.signal import lfilter
 from scipy.special import ndtr
 from sklearn.neighbors import KNeighborsRegressor, RadiusNeighborsRegressor
@@ -18,9 +18,9 @@ from statsmodels.tsa.vector_ar.util import varsim
 
 import jaxcondu as cu
 
-from . import numpy_peers
+from . import library_peers, numpy_peers
 from .functions import contrast, distance, stretched, total
-from .timing import measure, product_rate
+from .timing import added_memory, measure, product_rate
 
 GAUSSIAN = cu.weights.Kernel(numpy_peers.BANDWIDTH)
 
@@ -97,6 +97,7 @@ def mean_rows() -> Iterator[Row]:
         smoother = KernelReg(y, x, "c" * d, reg_type="lc", bw=[numpy_peers.BANDWIDTH] * d)
         peers = [
             Peer("NumPy", functools.partial(numpy_peers.mean, x, y, points), 3),
+            Peer("KeOps", functools.partial(library_peers.keops_mean, x, y, points), 3),
             Peer("statsmodels, scaled", lambda smoother=smoother, at=points[:64]: smoother.fit(at)[0], None, 32),
         ]
         yield Row(f"Mean, d = {d}", ours(mean, GAUSSIAN, x, y, points), peers)
@@ -123,11 +124,7 @@ def mean_rows() -> Iterator[Row]:
 def kendall_row() -> Row:
     x, y, points = normal(20_480, (20_480, 2), 256)
     y[:, 1] += y[:, 0] * np.sin(x)
-    u, v = np.ascontiguousarray(y.T, float)
-
-    def wdm() -> list[float]:
-        return [pyvinecopulib.wdm(u, v, "tau", w.astype(float)) for w in numpy_peers.gaussian(points, x[None])]
-
+    wdm = functools.partial(library_peers.wdm_tau, x, y, points)
     return Row("KendallTau", ours(cu.statistics.KendallTau(), GAUSSIAN, x, y, points), [Peer("wdm", wdm, 15)])
 
 
@@ -140,10 +137,15 @@ def custom_rows() -> Iterator[Row]:
     ]:
         x, y, *slots = normal(n, n, *[count] * (1 if symmetric else k))
         peer = functools.partial(numpy_peers.pairs if k == 2 else numpy_peers.triples, h, x, y, slots)
+        peers = [Peer("NumPy", peer, target)]
+        if (k, symmetric) == (2, True):
+            table = functools.cache(functools.partial(h, y[:, None], y))
+            one = functools.partial(library_peers.u_stats_pairs, table, x, slots[0][:1])
+            peers.append(Peer("u-stats, scaled", one, None, count))
         yield Row(
             f"Custom, k = {k}, {'symmetric, diagonal' if symmetric else 'tuples'}",
             ours(cu.statistics.Custom(h, k, symmetric), GAUSSIAN, x, y, *slots),
-            [Peer("NumPy", peer, target)],
+            peers,
             None if symmetric else 2 * n**k * count,
         )
 
@@ -169,9 +171,11 @@ def window_row() -> Row:
 def tuning_rows() -> Iterator[Row]:
     x, noise = normal(2000, 2000)
     y = np.sin(x) + noise / 2
-    peer = Peer("statsmodels", lambda: abs(KernelReg(y, x, "c", "lc", bw="cv_ls").bw), 20)
+    peers = [Peer("statsmodels", lambda: abs(KernelReg(y, x, "c", "lc", bw="cv_ls").bw), 20)]
+    if library_peers.R:
+        peers.append(Peer("R's np", library_peers.np_bandwidth(x, y), None))
     call = functools.partial(cu.tune, cu.statistics.Mean(), GAUSSIAN, x, y)
-    yield Row("tune, Mean", lambda: call().weights.bandwidth[None], [peer], tolerance=3e-3, turns=3)
+    yield Row("tune, Mean", lambda: call().weights.bandwidth[None], peers, tolerance=3e-3, turns=3)
     sample = cu.models.Copula(cu.processes.AR1(0.7), lambda x: jnp.sin(x) / 2).sample(jax.random.key(0), 5000)
     yield Row("tune, KendallTau", lambda: cu.tune(cu.statistics.KendallTau(), GAUSSIAN, *sample), [], turns=3)
 
@@ -237,17 +241,11 @@ def main(words: Sequence[str]) -> None:
         end=" ",
     )
     print(f"A warm call on 200 rows: {small * 1e3:.2f} ms.\n")
-    print("| row | time | compile | against | ratio | target |\n| --- | --- | --- | --- | --- | --- |")
-    for row in [
-        *risk_rows(),
-        *mean_rows(),
-        kendall_row(),
-        *custom_rows(),
-        window_row(),
-        *tuning_rows(),
-        *path_rows(),
-        study_row(),
-    ]:
+    print(
+        "| row | time | compile | memory | against | ratio | target |\n| --- | --- | --- | --- | --- | --- | --- |"
+    )
+    groups = risk_rows(), mean_rows(), [kendall_row()], custom_rows(), [window_row()], tuning_rows(), path_rows()
+    for row in itertools.chain(*groups, [study_row()]):
         if words and not any(word in row.name for word in words):
             continue
         (result, seconds, compiling), *others = measure(
@@ -257,10 +255,10 @@ def main(words: Sequence[str]) -> None:
         for peer, (theirs, their_seconds, _) in zip(row.peers, others):
             check_agreement(row, result, theirs)
             lines.append((peer.name, their_seconds * peer.scale / seconds, peer.target))
-        start = f"{row.name} | {seconds * 1e3:.0f} ms | {compiling:.1f} s"
+        start = f"{row.name} | {seconds * 1e3:.0f} ms | {compiling:.1f} s | {added_memory(row.call) / 1e6:.0f} MB"
         if not lines:
             print(f"| {start} | | | |", flush=True)
         for against, ratio, target in lines:
             verdict = "" if target is None else f"{target}×" + (", missed" if ratio < target else "")
             print(f"| {start} | {against} | {ratio:.{2 if ratio < 1.3 else 1}f}× | {verdict} |", flush=True)
-            start = " | |"
+            start = " | | |"

@@ -10,6 +10,8 @@ import numpy as np
 
 import jaxcondu as cu
 
+from .timing import peak_bytes
+
 s, GAUSSIAN = cu.statistics, cu.weights.Kernel(0.25)
 
 # The statistic, the weights, n, the number of queries, and whether to take the gradient in the bandwidth.
@@ -44,12 +46,6 @@ def run(name: str) -> tuple[float, float]:
     start = time.perf_counter()
     assert np.isfinite(jax.tree.leaves((jax.grad(total) if gradient else total)(weights))).all()
     return time.perf_counter() - start, peak_bytes()
-
-
-def peak_bytes() -> int:
-    """Linux's high-water mark for this process, which unlike `getrusage` is not inherited from its parent."""
-    with open("/proc/self/status") as status:
-        return 1024 * next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
 
 
 def main(words: Sequence[str]) -> None:

@@ -1,8 +1,10 @@
-"""How times are taken."""
+"""How times and memory are measured."""
 
+import ctypes
 import statistics
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -34,3 +36,18 @@ def measure(*calls: Callable[[], Any], turns: int = 5, spell: float = 0.3) -> li
 def product_rate(side: int, **options: Any) -> float:
     matrix = jnp.ones((side, side))
     return 2 * side**3 / measure(lambda: jnp.matmul(matrix, matrix, precision="highest"), **options)[0].seconds
+
+
+def peak_bytes() -> int:
+    """Linux's high-water mark for this process, which unlike `getrusage` is not inherited from its parent."""
+    with open("/proc/self/status") as status:
+        return 1024 * next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
+
+
+def added_memory(call: Callable[[], Any]) -> int:
+    """How far one more call raises the resident memory, once freed pages are returned and the mark is reset."""
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    before = peak_bytes()
+    jax.block_until_ready(call())
+    return peak_bytes() - before

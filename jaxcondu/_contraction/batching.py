@@ -108,6 +108,8 @@ def _(function: Callable[[PyTree, PyTree], Array], primals: tuple, tangents: tup
     """The reverse pass runs inside the layout too. Queries are independent, so one pass serves them all."""
 
     def with_gradient(shared: PyTree, own: PyTree) -> tuple[Array, PyTree]:
+        # JAX would otherwise hoist all that depends only on `shared` out of the loop over tiles, and store it.
+        shared, own = jax.lax.optimization_barrier((shared, own))
         value, pull = jax.vjp(functools.partial(function, shared), own)
         return value, pull(jnp.ones_like(value))
 
@@ -134,7 +136,13 @@ def _in_layout(function: Callable[[PyTree, PyTree], PyTree], shared: PyTree, own
 
     custom = jax.custom_batching.custom_vmap(single)
     custom.def_vmap(batch)
-    return differentiate_as(lambda: custom(shared, own), lambda: single(shared, own))
+
+    def surrogate() -> PyTree:
+        # Stacked, the leaves share any batch axis, and so every result has it, as it does from `batch`.
+        leaves, structure = jax.tree.flatten(own)
+        return single(shared, jax.tree.unflatten(structure, jnp.unstack(jnp.stack(leaves))))
+
+    return differentiate_as(lambda: custom(shared, own), surrogate)
 
 
 def choose(mask: Bool[Array, " items"], chosen: PyTree, otherwise: PyTree) -> PyTree:

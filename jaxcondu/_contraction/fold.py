@@ -81,7 +81,8 @@ def fold(inputs: Inputs, terms: Sequence[Term], column: Column = operator.getite
         return [sums[part] for part in wanted]
 
     if max(map(len, wanted)) <= 2:
-        return differentiate_as(run, lambda: _fold_pairs(columns(inputs), tuple(wanted)))
+        # Stacked, the sums share any batch axis, as those of `run` do.
+        return differentiate_as(run, lambda: list(jnp.stack(_fold_pairs(columns(inputs), tuple(wanted)))))
     if _MOST_DIFFERENTIATED < products <= _MOST_UNROLLED:
         return differentiate_as(run, lambda: run(_MOST_DIFFERENTIATED))
     return run()

@@ -1,6 +1,5 @@
 """The mean of one h at many queries. Each way to it takes the queries that the one before left in doubt."""
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -57,17 +56,17 @@ class Ladder:
     def integrate(self, table: Table | None) -> Integral:
         if table is None:
             return self._climb(self.methods, self.points, None)
-        exact = jax.jit(functools.partial(self._climb, self.methods, self.points))
+        value, doubt = jax.lax.stop_gradient(self._read(table))
 
-        def look_up() -> Integral:
-            value, doubt = self._read(table)
-            pending = ~(doubt <= 1)
-            fresh = unless_idle(pending, exact, pending)
-            value, held = value.reshape(fresh.mean[0].shape), jax.tree.map(jnp.ones_like, fresh)
-            return choose(pending, fresh, Integral((value, held.mean[1]), doubt, held.requirements))
+        @jax.jit
+        def completed(pending: Array) -> Integral:
+            fresh = unless_idle(pending, lambda: self._climb(self.methods, self.points, pending))
+            held = jax.tree.map(jnp.ones_like, fresh)
+            mean = value.reshape(held.mean[0].shape), held.mean[1]
+            return choose(pending, fresh, Integral(mean, doubt, held.requirements))
 
-        # A knot that the model cannot give holds NaN, which would spread through the table's derivative.
-        return differentiate_as(look_up, lambda: exact(jnp.ones(len(self.points[0]), bool)))
+        # The table has no derivative: a knot that the model cannot give would fill it with NaN.
+        return differentiate_as(lambda: completed(~(doubt <= 1)), lambda: completed((doubt <= 1) | True))
 
     def tabulate(self, queries: int) -> Table | None:
         """For this many queries that are distributed like ours, if a table can be had and would save time."""
@@ -123,9 +122,11 @@ class Ladder:
 
         if not self._by_slot:
             return read(self.points)
-        assert isinstance(self.part, SumOfProducts)
+        part = self.part
+        assert isinstance(part, SumOfProducts)
         means, doubts = jax.vmap(lambda slot: read([slot]))(jnp.stack(self.points))
-        return sum_of_products(self.part, [list(slot) for slot in means.mT[..., None]]), largest(doubts)
+        value = jax.vmap(lambda slots: sum_of_products(part, list(map(list, slots))), 1)(means[..., None])
+        return value, largest(doubts)
 
     def _witnesses(self, points: Points) -> Float[Array, "queries size"]:
         return _flat([jax.vmap(self.witness)(slot) for slot in points])
