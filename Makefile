@@ -29,7 +29,8 @@ gpu-check:
 
 # Set R=R to time R's package np too. Settings that pin OpenBLAS to an older processor would slow the peers down.
 bench: .venv/.with-bench $(CHOSEN)
-	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m experiments.benchmark $(ROWS)
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE KEOPS_VERBOSE=0 PYKEOPS_VERBOSE=0 \
+		$(BIN)/python -m experiments.benchmark $(ROWS)
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -114,3 +114,13 @@ def test_memory_is_bounded(name, n, queries):
     for function in (total, jax.grad(total, (0, 1, 2))):
         program = jax.jit(function).lower(0.25, x, y, jnp.zeros(queries)).compile()
         assert program.memory_analysis().temp_size_in_bytes < 1.5e9
+
+
+def test_triples_with_a_long_last_slot(rng):
+    x, y, slots = rng.normal(size=257), 2 + rng.normal(size=257), rng.normal(size=(3, 33))
+    triples = s.Custom(lambda a, b, c: jnp.stack([a * b * b * c**3, a]), 3)
+    factors = (lambda a: jnp.stack([a, a]), lambda b: jnp.stack([b * b, 1]), lambda c: jnp.stack([c**3, 1]))
+    got, expected = (
+        cu.estimate(h, w.Kernel(0.5), x, y, cu.tuples(*slots)) for h in (triples, s.Separable([factors]))
+    )
+    np.testing.assert_allclose(got, expected, rtol=1e-4)

@@ -72,6 +72,7 @@ def changes(name: str) -> Iterator[dict[str, Any]]:
     order = STATISTICS[name].order
     yield from [{"call": "grad"}, {"call": "interval"}, *[{"at": "tuples"}] * (order > 1)]
     yield from [{"at": "grid"}] * (order == 2) + [{"call": "classify"}] * (name == "Label")
+    yield from [{"call": "grad", "at": "tuples"}] * (order > 2)
     if name not in ("Mean", "Variance", "Greater", "KendallTau", "Custom"):
         return
     yield from ({"weights": other} for other in ("Epanechnikov", "Window", "Nearest", "Hilbert"))
@@ -132,7 +133,7 @@ def prepare(cell: Cell) -> tuple[Callable[[], Any], Callable[[Any], float]]:
         case "Study":
             grid = {"models": {"": model}, "statistics": {"": h}, "weights": {"": v}, "sizes": [cell.n]}
             return lambda: cu.Study(**grid, **sizes | {"replicates": 1000}).run(progress=False), lambda _: 1000
-    passes = REVERSE if cell.call == "interval" else 1
+    passes = REVERSE if cell.call == "interval" or cell.at == "grid" else 1
     return functools.partial(getattr(cu, cell.call), h, v, x, y, at), lambda _: passes
 
 
@@ -142,11 +143,14 @@ def operations(cell: Cell) -> float:
     slots, pairs = 1 if cell.at == "diagonal" else h.order, cell.n * cell.queries
     plan = cu.explain(h, WEIGHTS["Joint" if cell.weights == "Joint" else "Kernel"], x, y, at)
     by_products = any(word in plan.engine for word in ("masked", "two orders", "grid"))
-    weighing = slots * pairs * (3 * cell.d + 12)
+    # Choosing neighbours compares and counts about 25 times.
+    weighing = slots * pairs * (3 * cell.d + 12 + 50 * (cell.weights == "Nearest"))
+    # The data are converted, checked and copied.
+    reading = 20 * (x.size + y.size)
     sorting = 20 * cell.n * math.log2(cell.n) * ("order" in plan.engine)
-    # Three series, each with its products at 256 lags.
-    lagged = 3 * 256 / 10 / REVERSE * pairs * (cell.call == "interval")
-    return plan.operations / (10 if by_products else 1) + weighing + sorting + lagged
+    # Three series, each with its products at 64 lags, for each component.
+    lagged = 3 * 64 * getattr(h, "classes", 1) / 10 / REVERSE * pairs * (cell.call == "interval")
+    return plan.operations / (10 if by_products else 1) + weighing + reading + sorting + lagged
 
 
 def time_cell(cell: Cell, plain: float | None) -> float:

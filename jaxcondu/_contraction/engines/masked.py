@@ -38,7 +38,10 @@ class Masked(Engine):
         self.operations = self.visits(n)
         self.effort = self.operations * (_MULTIPLICATION + EVALUATION / queries)
 
-        tuples = job.budget.capacity(32 * (math.prod(job.row_shape) + job.outputs), _CACHED // job.outputs)
+        # Where the last slot is long, a larger tile that is summed over that slot first is a fifth quicker.
+        self.rows_first = k > 2 and not self.increasing and n >= 256 and queries >= 32
+        cached = (2 if self.rows_first else 1) * _CACHED // job.outputs
+        tuples = job.budget.capacity(32 * (math.prod(job.row_shape) + job.outputs), cached)
         side = min(math.isqrt(tuples), job.budget.capacity(32 * queries * job.outputs))
         if k == 1:
             self.sizes: tuple[int, ...] = (even_tile(n, min(tuples, 4096)),)
@@ -59,7 +62,10 @@ class Masked(Engine):
         h, shape = self.job.statistic.h, self.job.output_shape
 
         def contract(tile: Tile, h: Callable[..., Array]) -> Array:
-            return (product("p,pr...->r...", tile.prefix_weight, tile.evaluate(h)).T * tile.last_weight).sum(-1).T
+            weights = tile.prefix_weight, tile.last_weight
+            first, second = weights[::-1] if self.rows_first else weights
+            summed = product("r,pr...->p..." if self.rows_first else "p,pr...->r...", first, tile.evaluate(h))
+            return (summed.T * second).sum(-1).T
 
         def summand(tile: Tile) -> Array:
             if self.job.order == 1:
@@ -91,6 +97,7 @@ class Local(Masked):
 
     def __init__(self, job: Job, neighbours: int | None, capacity: int, packed: bool):
         super().__init__(job)
+        self.rows_first = False
         k, floats = job.order, 32 * job.order * (math.prod(job.row_shape) + job.outputs)
         # Among a few rows, moving those with weight to the front takes longer than the pairs that it saves.
         few = job.n ** (k - 1) <= 256

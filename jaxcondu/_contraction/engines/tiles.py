@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 from ..._budget import even_tile
 from ..._compiler import differentiate_as
 from ..batching import take, unless_idle
+from .unrolling import unrolled
 
 
 class Slot(NamedTuple):
@@ -41,7 +42,7 @@ class Tile(NamedTuple):
             rows = (*prefix, last)
             if self.spare is not None:
                 rows = jax.tree.map(lambda own, spare: jnp.where(valid, own, spare), rows, self.spare)
-            return jnp.where(valid, function(*rows), 0)
+            return jnp.where(valid, unrolled(function, *rows), 0)
 
         return jax.vmap(jax.vmap(one, (None, 0, 0)), (0, None, 0))(self.prefix, self.last, self.valid)
 
