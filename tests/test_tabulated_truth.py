@@ -44,6 +44,7 @@ def compare(model, statistic, measure, points):
         (Latent(p.AR1(0.8), jnp.sinh, 1, p.Laplace()), s.Greater(), "joint"),
         slow(Latent(p.AR1(0.8), jnp.tanh, 1, p.Uniform(1, -1, 1)), s.Variance(), "diagonal"),
         slow(Latent(p.AR1(0.8), jnp.sinh, 0.5), s.CentralMoment(3), "product"),
+        slow(Latent(p.AR1(0.8), jnp.sinh), s.Maximum(3), "product"),
         slow(PLANE, s.Mean(), "diagonal"),
         slow(PLANE, s.KendallTau(), "diagonal"),
         slow(PLANE, s.Correlation(), "joint"),

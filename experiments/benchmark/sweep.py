@@ -70,7 +70,9 @@ class Cell(NamedTuple):
 def changes(name: str) -> Iterator[dict[str, Any]]:
     """Every statistic meets every kind of query and each pass. One for each engine meets everything."""
     order = STATISTICS[name].order
-    yield from [{"call": "grad"}, {"call": "interval"}, *[{"at": "tuples"}] * (order > 1)]
+    # A statistic that is constant on the diagonal has no influences there.
+    yield {"call": "interval", "at": "tuples" if STATISTICS[name].constant_on_diagonal else "diagonal"}
+    yield from [{"call": "grad"}, *[{"at": "tuples"}] * (order > 1)]
     yield from [{"at": "grid"}] * (order == 2) + [{"call": "classify"}] * (name == "Label")
     yield from [{"call": "grad", "at": "tuples"}] * (order > 2)
     if name not in ("Mean", "Variance", "Greater", "KendallTau", "Custom"):

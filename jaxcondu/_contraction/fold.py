@@ -33,7 +33,7 @@ _Sums = dict[_Part, Array]
 
 # Up to this many products in a merge, it is compiled as straight-line code. Its derivative takes many times
 # as long to compile, and so has a lower limit.
-_MOST_UNROLLED, _MOST_DIFFERENTIATED = 120, 40
+_MOST_UNROLLED, _MOST_DIFFERENTIATED = 120, 20
 # Such code merges this many groups at a time.
 _RADIX = 8
 # Up to this many parts, a single row joins a group in such code. A table's derivative is six times as slow.
@@ -230,8 +230,8 @@ def _fold_stacked(data: Sequence[Array], parts: tuple[_Part, ...], ring: _Semiri
 
         return merge
 
-    n = len(data[0])
-    runs = min(math.isqrt(n), 32)
+    n, few = len(data[0]), len(parts) <= _MOST_SPELLED_OUT
+    runs = min(math.isqrt(n), 32 if few else n)
     empty = jnp.full((len(names), runs), ring.zero, data[0].dtype).at[-2].set(ring.one)
 
     def dealt(column: Array) -> Float[Array, "steps 2 runs"]:
@@ -247,7 +247,7 @@ def _fold_stacked(data: Sequence[Array], parts: tuple[_Part, ...], ring: _Semiri
     def by_table(state: Array, row: list[Array]) -> tuple[Array, None]:
         return merger(singles)(state, jnp.vstack([*row, empty[-2:]]))
 
-    if len(parts) <= _MOST_SPELLED_OUT:
+    if few:
         grown, _ = jax.lax.scan(spelled_out, dict(zip(parts, empty)), list(map(dealt, data)))
         state = jnp.vstack([*(grown[part] for part in parts), empty[-2:]])
     else:

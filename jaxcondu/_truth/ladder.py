@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float
 
 from .._budget import Budget
 from .._compiler import differentiate_as
-from .._contraction.batching import choose, map_pending, map_tiles, unless_idle
+from .._contraction.batching import choose, map_pending, map_tiles, take, unless_idle
 from .._contraction.engines.base import slot_indices
 from .._numerics import largest
 from ..laws import Finite, Law
@@ -28,6 +28,8 @@ Pending = Bool[Array, " queries"] | None
 _CHEAP = 1000
 # One that holds more than this can afford only a coarse table.
 _COSTLY = 50_000
+# The knots along an axis, by whether the method is costly and by the number of axes.
+_SIDES = {False: {1: 512, 2: 112, 3: 72}, True: {1: 512, 2: 72}}
 
 
 class Ladder:
@@ -51,7 +53,8 @@ class Ladder:
         self.accuracy, self.budget = accuracy, budget
         self.example = [jnp.zeros_like(slot, shape=slot.shape[1:]) for slot in points]
         shared = _nodes_are_shared(lambda points: laws(points)[0], points)
-        self.methods = Problem(part, laws(self.example)[0], shared, accuracy).methods()
+        problem = Problem(part, laws(self.example)[0], shared, accuracy)
+        self.methods, self.outputs = problem.methods(), problem.outputs
 
     def integrate(self, table: Table | None) -> Integral:
         if table is None:
@@ -71,15 +74,18 @@ class Ladder:
     def tabulate(self, queries: int) -> Table | None:
         """For this many queries that are distributed like ours, if a table can be had and would save time."""
         floats = self.methods[0].floats
-        if floats < _CHEAP or queries < max(2**14, 2**28 // floats):
+        if floats < _CHEAP or queries * floats < 2**28:
             return None
         if self.accuracy.nodes or self.witness(self.example[0]) is None:
             return None
-        return (self._for_factors() if self._by_slot else self)._table()
+        return (self._for_factors() if self._by_slot else self)._table(queries)
 
-    def _table(self) -> Table | None:
+    def _table(self, queries: int) -> Table | None:
         likely, costly = _flat(self.points), self.methods[0].floats > _COSTLY
-        if likely.shape[1] > 2 or not jnp.issubdtype(likely.dtype, jnp.floating):
+        if (axes := likely.shape[1]) not in _SIDES[costly] or not jnp.issubdtype(likely.dtype, jnp.floating):
+            return None
+        side, columns = _SIDES[costly][axes], self.outputs + self._witnesses(take(self.points, slice(1))).size
+        if max(side**axes, 2**14) > queries or side**axes > self.budget.capacity(32 + 4 * columns):
             return None
 
         def evaluate(knots: Float[Array, "knots axes"], wanted: Array) -> tuple[Array, Array]:
@@ -94,7 +100,6 @@ class Ladder:
             sound = jnp.hstack([each.reshape(len(knots), -1) for each in conditions]).all(1, keepdims=True)
             return jnp.where(sound, value.reshape(len(knots), -1), jnp.nan), self._witnesses(points)
 
-        side = 512 if likely.shape[1] == 1 else 72 if costly else 112
         return jax.lax.stop_gradient(tabulate(evaluate, likely, side, self.accuracy.tolerance))
 
     @property

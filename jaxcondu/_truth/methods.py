@@ -133,12 +133,10 @@ class Problem:
         sides = [round(self.nodes ** (1 / dimension))] if self.nodes else _SIDES[dimension]
         # A posterior needs its nodes close together, and a heavy tail needs them far out.
         grids = [Grid(side, dimension, 8 if self.shared and side < 2000 else 12) for side in sides]
-        if self.nodes or self.tolerance < 5 * TOLERANCE:
+        if self.nodes or not self.shared or self.tolerance < 5 * TOLERANCE:
             return grids
-        # A simulation's test points are seldom far out, so the ends of the first grids can go.
-        return [Grid(grid.side * 3 // 4, dimension, 6) if grid.reach == 8 else grid for grid in grids[:-1]] + grids[
-            -1:
-        ]
+        # A simulation's test points are seldom far out, so the ends of the first grid can go.
+        return [Grid(sides[0] * 3 // 4, dimension, 6), *grids[1:]]
 
     def _shaped(self, nodes: Nodes) -> Nodes:
         return nodes._replace(y=nodes.y.reshape(-1, *self.row))

@@ -1,17 +1,16 @@
-"""A function of one or two numbers, interpolated from a grid wherever its differences show that to be safe."""
+"""A function of a few numbers, interpolated from a grid wherever its differences show that to be safe."""
 
 import functools
-import itertools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from .._numerics import largest
+from .._compiler import stored
+from .._numerics import largest, product
 
 # The differences that judge a cell reach this many knots beyond it.
 _MARGIN = 3
@@ -65,15 +64,19 @@ def tabulate(
 
     cells = jnp.clip((likely - low) / step, 0, side - 1).astype(int)
     counts = jnp.zeros((side,) * axes).at[*cells.T].add(1)
-    nearby = jax.lax.reduce_window(counts, 0.0, jax.lax.add, (2 * _MARGIN + 5,) * axes, (1,) * axes, "SAME")
-    parts = evaluate(low + step * np.indices(counts.shape).reshape(axes, -1).T, nearby.ravel() > 0)
+    nearby, within = counts, abs(jnp.arange(side)[:, None] - jnp.arange(side)) <= _MARGIN + 2
+    for _ in range(axes):
+        nearby = product("i...,ij->...j", nearby, within.astype(float))
+    parts = evaluate(low + step * jnp.indices(counts.shape).reshape(axes, -1).T, nearby.ravel() > 0)
 
     allowed = jnp.concatenate([_allowed(part, counts.ravel(), tolerance) for part in parts])
     columns = jnp.hstack(parts).reshape(*counts.shape, -1)
     size = parts[0].shape[1]
     errors = sum(_roughness(columns[..., :size], axis) for axis in range(axes)) / allowed[:size]
-    corners = [jnp.roll(errors, shift, range(axes)) for shift in itertools.product((0, -1), repeat=axes)]
-    return Table(low, step, columns, allowed, largest(jnp.moveaxis(jnp.concatenate(corners, -1), -1, 0)))
+    doubts = largest(jnp.moveaxis(errors, -1, 0))
+    for axis in range(axes):  # a cell is as doubtful as the worst of its corners
+        doubts = largest(stored(jnp.stack([doubts, jnp.roll(doubts, -1, axis)])))
+    return Table(low, step, columns, allowed, doubts)
 
 
 def _allowed(columns: Float[Array, "knots columns"], counts: Float[Array, " knots"], tolerance: float) -> Array:

@@ -79,7 +79,11 @@ class Job:
 
     def tile(self, floats: float, cached: int | None = None) -> int:
         """How many queries to take at once, if this many floats are held for each besides its weights."""
-        return self.budget.capacity(self.weighing + floats, cached or max(16, 2**18 // self.n))
+        # Sixteen share the reading of the rows, unless their weights would then be too large to stay in memory
+        # that is already mapped.
+        return self.budget.capacity(
+            self.weighing + floats, cached or max(min(16, 2**21 // self.n), 2**18 // self.n, 2)
+        )
 
 
 class Block(NamedTuple):
