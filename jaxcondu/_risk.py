@@ -46,7 +46,7 @@ def risk(
     """Estimate E ∫ |m_n − m|^r dμ by simulation (Harel and Puri, 2004, equation 2.1).
 
     Each replicate draws a sample and independent test points, and its loss is the mean of |m_n − m|^r over
-    them, in the Euclidean norm if h is a vector. Replicate i depends only on `key` and i.
+    them, in the Euclidean norm if h is a vector. Replicate i draws from `key` and i alone.
 
     Args:
         key: a `jax.random` key.

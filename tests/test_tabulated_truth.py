@@ -67,6 +67,18 @@ def test_jumps_and_features_between_the_knots_are_not_smoothed_over(mean):
     assert errors.max() < 8 * allowed
 
 
+@pytest.mark.parametrize(
+    ("model", "statistic"),
+    [
+        (Regression(p.Normal(), np.zeros(9)), s.Mean()),
+        (Latent(p.MarkovChain(np.full((50, 50), 0.02)), jnp.sin), s.CentralMoment(3)),
+    ],
+)
+def test_an_exact_truth_is_never_interpolated(model, statistic):
+    design = as_design(100, statistic.order, "product", 256, None, None)
+    assert jax.eval_shape(lambda: truth_for(statistic, model, design, 10**6, BUDGET).tables) == {0: None}
+
+
 @pytest.mark.exhaustive
 def test_a_long_simulation_agrees_with_a_short_one_and_with_a_study():
     model, weights = Latent(p.AR1(0.8), jnp.sinh, 1, p.Laplace()), cu.weights.Kernel(1)

@@ -36,7 +36,7 @@ _Sums = dict[_Part, Array]
 _MOST_UNROLLED, _MOST_DIFFERENTIATED = 120, 20
 # Such code merges this many groups at a time.
 _RADIX = 8
-# Up to this many parts, a single row joins a group in such code. A table's derivative is six times as slow.
+# Up to this many parts, a single row joins a group in such code. A table's derivative is far slower.
 _MOST_SPELLED_OUT = 48
 
 

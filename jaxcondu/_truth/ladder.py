@@ -24,9 +24,9 @@ from .table import Table, tabulate
 Points = Sequence[Array]
 Pending = Bool[Array, " queries"] | None
 
-# A method that holds fewer floats than this is as quick as a table.
-_CHEAP = 1000
-# One that holds more than this can afford only a coarse table.
+# Quadrature that holds fewer floats than this, over all the queries, takes less time than compiling a table.
+_WORTH_A_TABLE = 2**28
+# A method that holds more than this for one query can afford only a coarse table.
 _COSTLY = 50_000
 # The knots along an axis, by whether the method is costly and by the number of axes.
 _SIDES = {False: {1: 512, 2: 112, 3: 72}, True: {1: 512, 2: 72}}
@@ -53,8 +53,8 @@ class Ladder:
         self.accuracy, self.budget = accuracy, budget
         self.example = [jnp.zeros_like(slot, shape=slot.shape[1:]) for slot in points]
         shared = _nodes_are_shared(lambda points: laws(points)[0], points)
-        problem = Problem(part, laws(self.example)[0], shared, accuracy)
-        self.methods, self.outputs = problem.methods(), problem.outputs
+        self.problem = Problem(part, laws(self.example)[0], shared, accuracy)
+        self.methods = self.problem.methods()
 
     def integrate(self, table: Table | None) -> Integral:
         if table is None:
@@ -69,12 +69,12 @@ class Ladder:
             return choose(pending, fresh, Integral(mean, doubt, held.requirements))
 
         # The table has no derivative: a knot that the model cannot give would fill it with NaN.
-        return differentiate_as(lambda: completed(~(doubt <= 1)), lambda: completed((doubt <= 1) | True))
+        pending = ~(doubt <= 1)
+        return differentiate_as(lambda: completed(pending), lambda: completed(pending | True))
 
     def tabulate(self, queries: int) -> Table | None:
         """For this many queries that are distributed like ours, if a table can be had and would save time."""
-        floats = self.methods[0].floats
-        if floats < _CHEAP or queries * floats < 2**28:
+        if not self.problem.takes_quadrature or queries * self.methods[0].floats < _WORTH_A_TABLE:
             return None
         if self.accuracy.nodes or self.witness(self.example[0]) is None:
             return None
@@ -84,7 +84,8 @@ class Ladder:
         likely, costly = _flat(self.points), self.methods[0].floats > _COSTLY
         if (axes := likely.shape[1]) not in _SIDES[costly] or not jnp.issubdtype(likely.dtype, jnp.floating):
             return None
-        side, columns = _SIDES[costly][axes], self.outputs + self._witnesses(take(self.points, slice(1))).size
+        side = _SIDES[costly][axes]
+        columns = self.problem.outputs + self._witnesses(take(self.points, slice(1))).size
         if max(side**axes, 2**14) > queries or side**axes > self.budget.capacity(32 + 4 * columns):
             return None
 
@@ -161,7 +162,7 @@ class Ladder:
         return map_pending(one, points, pending, min(most, few))
 
 
-def _flat(slots: Sequence[Any]) -> Array:
+def _flat(slots: Sequence[Any]) -> Float[Array, "queries size"]:
     return jnp.hstack([slot.reshape(len(slot), math.prod(slot.shape[1:])) for slot in slots])
 
 

@@ -75,10 +75,12 @@ class Problem:
         self.part, self.law, self.shared, (self.nodes, self.tolerance) = part, law, shared, accuracy
         self.row = part.prepare(jnp.zeros((1, *law.shape))).shape[1:]
         self.outputs = jax.eval_shape(part.h, *jnp.zeros((part.order, *self.row))).size
+        self.closed = jax.eval_shape(lambda: closed_form(part, [law] * part.order, self.row)) is not None
+        self.takes_quadrature = not self.closed and isinstance(law, Continuous)
 
     def methods(self) -> list[Method]:
-        part, law, laws = self.part, self.law, [self.law] * self.part.order
-        if jax.eval_shape(lambda: closed_form(part, laws, self.row)) is not None:
+        part, law = self.part, self.law
+        if self.closed:
             return [Method(lambda laws: _exact(closed_form(part, laws, self.row)), 64 * math.prod(self.row) ** 2)]
         if isinstance(law, Moments):
             law.refuse()

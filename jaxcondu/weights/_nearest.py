@@ -82,6 +82,7 @@ class Nearest(Tunable):
         distance = max_norm(point, x)
         if self.norm == "max" or len(point) == 1:
             distance = jnp.where(present, distance, jnp.inf)
+            # Each count would otherwise compute them again.
             return distance if len(point) < 3 else stored(distance), None
         # Squares have half the range, so centre it. A power of two keeps ties exact.
         least = jnp.where(distance > 0, distance, jnp.inf).min()

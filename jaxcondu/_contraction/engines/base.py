@@ -79,11 +79,9 @@ class Job:
 
     def tile(self, floats: float, cached: int | None = None) -> int:
         """How many queries to take at once, if this many floats are held for each besides its weights."""
-        # Sixteen share the reading of the rows, unless their weights would then be too large to stay in memory
-        # that is already mapped.
-        return self.budget.capacity(
-            self.weighing + floats, cached or max(min(16, 2**21 // self.n), 2**18 // self.n, 2)
-        )
+        # Several share each reading of the rows, but a very large tile would take fresh pages at every call.
+        least = min(max(2**21 // self.n, 2), 16)
+        return self.budget.capacity(self.weighing + floats, cached or max(least, 2**18 // self.n))
 
 
 class Block(NamedTuple):

@@ -28,7 +28,8 @@ _LONGEST = 16
 
 def unrolled(function: Callable[..., Array], *args: PyTree) -> Array:
     """`function(*args)`."""
-    return _run(jax.make_jaxpr(function)(*args), *jax.tree.leaves(args))[0]
+    # JAX hashes what it traces, and a method of a pytree with arrays has no hash.
+    return _run(jax.make_jaxpr(lambda *args: function(*args))(*args), *jax.tree.leaves(args))[0]
 
 
 def _run(program: Any, *args: Array) -> list[Array]:
