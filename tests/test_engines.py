@@ -14,6 +14,13 @@ from jaxcondu import statistics as s
 from jaxcondu import weights as w
 
 
+@pytest.fixture(autouse=True)
+def _release_after_each_test():
+    """These programs are large and share nothing. Fifty of them can use up a process's memory mappings."""
+    yield
+    jax.clear_caches()
+
+
 def queries(kind, slots):
     return slots[0] if kind == "diagonal" else getattr(cu, kind)(*slots)
 
