@@ -2,8 +2,9 @@
 
 import sys
 
-from . import comparisons, large_jobs
+from . import comparisons, large_jobs, truths
 
 if __name__ == "__main__":
     comparisons.main(sys.argv[1:])
     large_jobs.main(sys.argv[1:])
+    truths.main(sys.argv[1:])
