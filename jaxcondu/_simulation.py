@@ -1,5 +1,6 @@
 """Replicates: a sample from a model, and test points that are independent of it."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -94,7 +95,7 @@ def truth_for(
 ) -> Truth:
     """m, ready for these replicates. With `fresh_tuple`, the responses at a point of "joint" are consecutive."""
     truth = Truth(statistic, model, design.accuracy, fresh_tuple and design.measure == "joint")
-    likely = draw_points(jax.random.key(0), model, design._replace(points=2**14), jnp.array(0))
+    likely = functools.partial(draw_points, jax.random.key(0), model, design._replace(points=2**14), jnp.array(0))
     return truth.tabulated(likely, replicates * design.points, budget)
 
 

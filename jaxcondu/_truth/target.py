@@ -63,9 +63,9 @@ class Truth(eqx.Module):
             jnp.where(defined, value, jnp.nan), largest(jnp.stack([p.doubt for p in parts])), requirements
         )
 
-    def tabulated(self, likely: Points, queries: int, budget: Budget) -> "Truth":
-        """Made quick to evaluate at this many points that are distributed like these."""
-        ladders = [] if self._own else self._ladders(_as_covariates(self.model, likely)[0], budget)
+    def tabulated(self, likely: Callable[[], Points], queries: int, budget: Budget) -> "Truth":
+        """Made quick to evaluate at this many points that are distributed like those of `likely()`."""
+        ladders = [] if self._own else self._ladders(_as_covariates(self.model, likely())[0], budget)
         return dataclasses.replace(
             self, tables={index: ladder.tabulate(queries) for index, ladder in enumerate(ladders)}
         )
