@@ -13,7 +13,6 @@ from jaxcondu import processes as p
 from jaxcondu import statistics as s
 from jaxcondu import weights as w
 from jaxcondu._intervals import _student
-from jaxcondu._serial import lagged_products
 from jaxcondu.models import Regression
 
 KEY = jax.random.key(0)
@@ -50,13 +49,6 @@ def test_chosen_lags_give_newey_and_west(rng):
         expected = np.sqrt(slopes @ window @ slopes / (1 - window.mean())) / len(rows)
         assert float(result.standard_error[index]) == pytest.approx(expected, rel=1e-3)
         assert float(result.effective_size[index]) == pytest.approx(len(rows), rel=1e-4)
-
-
-@pytest.mark.parametrize("n", [1, 13, 257, 20_001])
-def test_lagged_products(n, rng):
-    series = rng.normal(size=n)
-    got = jax.jit(lagged_products)(series)
-    np.testing.assert_allclose(got, [series[lag:] @ series[: n - lag] for lag in range(len(got))], atol=n * 1e-6)
 
 
 def test_students_quantiles():

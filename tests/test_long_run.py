@@ -10,8 +10,10 @@ from jaxcondu._long_run import _from_lags, long_run
 from jaxcondu._serial import lag_count, lagged_products
 
 
-@pytest.mark.parametrize(("n", "count"), [(5, None), (77, None), (1501, 48), (20_001, 51)])
-def test_lagged_products(n, count, rng, quick_compiler):
+@pytest.mark.parametrize(
+    ("n", "count"), [*((n, None) for n in (1, 5, 13, 77, 257, 20_001)), (1501, 48), (20_001, 51)]
+)
+def test_lagged_products(n, count, rng):
     series = rng.normal(size=n)
     expected = np.correlate(series, series, "full")[n - 1 :][: count or lag_count(n)]
     np.testing.assert_allclose(jax.jit(lagged_products, static_argnums=1)(series, count), expected, atol=1e-6 * n)
