@@ -78,18 +78,27 @@ def count(condition: Callable[[Array], Bool[Array, " n"]], values: Array) -> Int
 
 
 def differentiate_as(value: Callable[[], PyTree], surrogate: Callable[[], PyTree]) -> PyTree:
-    """`value()`, but under differentiation `surrogate()`, a slower way to the same result.
+    """`value()`, but under differentiation `surrogate()`, a slower way to the same result."""
+    ways = eqx.filter_closure_convert(value), eqx.filter_closure_convert(surrogate)
+    inputs = {id(leaf): leaf for leaf in jax.tree.leaves(ways) if isinstance(leaf, jax.core.Tracer)}
+    return _either(*ways, _depending_on(*inputs.values()))
 
-    Under `vmap`, the same leaves of both results must depend on the batch.
-    """
-    return _either(eqx.filter_closure_convert(value), eqx.filter_closure_convert(surrogate))
+
+@jax.jit
+def _depending_on(*inputs: Array) -> Bool[Array, ""]:
+    return jnp.array([(each == each).any() for each in inputs], bool).any()
+
+
+def _alike(tree: PyTree, dependent: Bool[Array, ""]) -> PyTree:
+    """The identity. Under `vmap` both ways' results must have the same batch axes, so they take `dependent`'s."""
+    return jax.tree.map(lambda leaf: jnp.where(dependent, leaf, leaf), tree)
 
 
 @eqx.filter_custom_jvp
-def _either(value: Callable[[], PyTree], surrogate: Callable[[], PyTree]) -> PyTree:
-    return value()
+def _either(value: Callable[[], PyTree], surrogate: Callable[[], PyTree], dependent: Array) -> PyTree:
+    return _alike(value(), dependent)
 
 
 @_either.def_jvp
 def _(primals: tuple, tangents: tuple) -> tuple[PyTree, PyTree]:
-    return eqx.filter_jvp(lambda surrogate: surrogate(), primals[1:], tangents[1:])
+    return eqx.filter_jvp(lambda surrogate: _alike(surrogate(), primals[2]), primals[1:2], tangents[1:2])

@@ -89,6 +89,10 @@ def with_influence(
     squares = (shares**2).sum(1).max()
 
     def in_time_order(values: Array) -> Array:
+        if len(rows.present) >= series:  # one short scatter then serves all the queries that share these rows
+            times = jnp.where(rows.present, rows.time, series)
+            places = jnp.full(series, len(times)).at[times].set(jnp.arange(len(times)), mode="drop")
+            return stored(values).at[..., places].get(mode="fill", fill_value=0)
         return jnp.zeros((*values.shape[:-1], series)).at[..., rows.time].add(stored(values), mode="drop")
 
     size = jnp.where(shares.any(1).all(), only_where(squares > 0, jnp.reciprocal, squares, 0), 0)

@@ -136,13 +136,7 @@ def _in_layout(function: Callable[[PyTree, PyTree], PyTree], shared: PyTree, own
 
     custom = jax.custom_batching.custom_vmap(single)
     custom.def_vmap(batch)
-
-    def surrogate() -> PyTree:
-        # Stacked, the leaves share any batch axis, and so every result has it, as it does from `batch`.
-        leaves, structure = jax.tree.flatten(own)
-        return single(shared, jax.tree.unflatten(structure, jnp.unstack(jnp.stack(leaves))))
-
-    return differentiate_as(lambda: custom(shared, own), surrogate)
+    return differentiate_as(lambda: custom(shared, own), lambda: single(shared, own))
 
 
 def choose(mask: Bool[Array, " items"], chosen: PyTree, otherwise: PyTree) -> PyTree:

@@ -81,7 +81,8 @@ class Job:
         """How many queries to take at once, if this many floats are held for each besides its weights."""
         # Several share each reading of the rows, but a very large tile would take fresh pages at every call.
         least = min(max(2**21 // self.n, 2), 16)
-        return self.budget.capacity(self.weighing + floats, cached or max(least, 2**18 // self.n))
+        usual = 2**18 // self.n // max(len(set(self.slots)) - 1, 1)
+        return self.budget.capacity(self.weighing + floats, cached or max(least, usual))
 
 
 class Block(NamedTuple):
