@@ -47,8 +47,7 @@ def _from_lags(slopes: Array, shares: Array, lags: Numbers | None, count: int) -
     """The estimate from this many autocovariances, and whether more would leave it as it is."""
     unit = _unit(slopes)
     slopes = slopes / unit
-    products, of_squares = lagged_products(jnp.stack([slopes, slopes**2]), count)
-    overlaps = lagged_products(shares, count)
+    products, of_squares, overlaps = (lagged_products(series, count) for series in (slopes, slopes**2, shares))
     overlaps, steps = jnp.maximum(overlaps, 0), jnp.arange(len(products))
     both_sides = jnp.where(steps == 0, 1, 2)
 

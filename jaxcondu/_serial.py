@@ -2,6 +2,7 @@
 
 import math
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
@@ -27,10 +28,13 @@ def lagged_products(series: Float[Array, "... n"], count: int | None = None) -> 
     def one(series: Array) -> Array:
         lags = count or lag_count(len(series))
         size = max(math.ceil(lags / _BLOCKS), min(lags, 16))
-        rows, reach = math.ceil(len(series) / size), math.ceil(lags / size)
-        blocks = jnp.pad(series, (0, (rows + reach) * size - len(series))).reshape(-1, size)
-        following = jnp.hstack([blocks[step : step + rows] for step in range(reach + 1)])
-        table = product("bi,bj->ij", blocks[:rows], following)
+        width = size * (math.ceil(lags / size) + 1)
+        # XLA:CPU joins arrays far faster than it pads one, and gathers windows faster than it joins slices.
+        zeros = jax.lax.optimization_barrier(jnp.zeros(width - size + -len(series) % size, series.dtype))
+        padded = jnp.append(series, zeros)
+        starts = jnp.arange(0, len(padded), size)
+        following = jax.vmap(lambda start: jax.lax.dynamic_slice(padded, [start], [width]))(starts)
+        table = product("bi,bj->ij", padded.reshape(-1, size), following)
         # In rows that are one entry longer, the diagonals line up as columns.
         return jnp.pad(table.ravel(), (0, size)).reshape(size, -1)[:, :lags].sum(0)
 
