@@ -80,7 +80,7 @@ def count(condition: Callable[[Array], Bool[Array, " n"]], values: Array) -> Int
 def differentiate_as(value: Callable[[], PyTree], surrogate: Callable[[], PyTree]) -> PyTree:
     """`value()`, but under differentiation `surrogate()`, a slower way to the same result."""
     ways = eqx.filter_closure_convert(value), eqx.filter_closure_convert(surrogate)
-    inputs = {id(leaf): leaf for leaf in jax.tree.leaves(ways) if isinstance(leaf, jax.core.Tracer)}
+    inputs = {id(leaf): leaf for leaf in jax.tree.leaves(ways) if isinstance(leaf, jax.Array)}
     return _either(*ways, _depending_on(*inputs.values()))
 
 

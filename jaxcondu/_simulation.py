@@ -96,7 +96,7 @@ def truth_for(
     """m, ready for these replicates. With `fresh_tuple`, the responses at a point of "joint" are consecutive."""
     truth = Truth(statistic, model, design.accuracy, fresh_tuple and design.measure == "joint")
     likely = functools.partial(draw_points, jax.random.key(0), model, design._replace(points=2**14), jnp.array(0))
-    return truth.tabulated(likely, replicates * design.points, budget)
+    return truth.prepared(likely, replicates * design.points, budget)
 
 
 def each_truth(truth: Truth, points: Points, budget: Budget) -> Target:

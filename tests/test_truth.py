@@ -134,6 +134,12 @@ def test_a_scalar_state_behind_a_link_that_folds(name):
     np.testing.assert_allclose(cu.truth(SCALAR, model, cu.tuples(*TRIPLES.T)), expected, atol=1e-4)
 
 
+def test_uniform_noise_whose_edge_falls_where_the_response_is_zero():
+    x, model = np.linspace(-8, 8, 4001), Latent(p.AR1(0.8), lambda y: 1.3 * y, 1, p.Uniform(1, -2, 2))
+    expected = stats.truncnorm.mean((x - 2) * 0.6 / 1.3, (x + 2) * 0.6 / 1.3, scale=1 / 0.6)
+    np.testing.assert_allclose(cu.truth(s.Mean(), model, x), expected, atol=1e-4)
+
+
 STATE = p.VARMA([[0.5, 0.3], [-0.2, 0.4]], [[0.3, 0], [0, 0]], [[1, 0.7], [0.7, 1]])
 
 

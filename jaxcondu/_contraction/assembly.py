@@ -89,6 +89,7 @@ def with_influence(
     squares = (shares**2).sum(1).max()
 
     def in_time_order(values: Array) -> Array:
+        assert rows.time is not None
         if len(rows.present) >= series:  # one short scatter then serves all the queries that share these rows
             times = jnp.where(rows.present, rows.time, series)
             places = jnp.full(series, len(times)).at[times].set(jnp.arange(len(times)), mode="drop")

@@ -14,6 +14,9 @@ from .._budget import even_tile
 from .._compiler import differentiate_as, replaced_unless
 from .sorting import argsort_bits
 
+# The items still to be done, or None for all of them.
+Pending = Bool[Array, " items"] | None
+
 
 def take(tree: PyTree, rows: Array | slice | int) -> PyTree:
     return jax.tree.map(lambda leaf: leaf[rows], tree)
@@ -76,7 +79,7 @@ def unless_idle(needed: Bool[Array, "..."], function: Callable[..., PyTree], *ar
 def map_pending(
     function: Callable[[PyTree], PyTree],
     items: PyTree,
-    pending: Bool[Array, " items"] | None,
+    pending: Pending,
     most: int,
     size: Int[Array, " items"] | None = None,
 ) -> PyTree:

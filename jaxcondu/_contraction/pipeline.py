@@ -13,11 +13,11 @@ from ..statistics import Statistic
 from ..statistics._base import Outcome
 from ..weights import Weights
 from .assembly import Result
-from .batching import choose, unless_idle
+from .batching import Pending, choose, unless_idle
 from .engines.base import Job
 from .planning import plan, refusal
 from .sample import Sample, clean
-from .stages import Call, Demand, Pending, Stage
+from .stages import Call, Demand, Stage
 
 
 def require_rows(n: int, order: int) -> None:

@@ -10,14 +10,14 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
-from jaxtyping import Array, Bool, Float, Int, PyTree
+from jaxtyping import Array, Float, Int, PyTree
 
 from .._budget import Budget
 from .._queries import Queries
 from ..statistics import Statistic
 from ..weights import Joint, ProductWeights, Weights
 from .assembly import Query, Result, estimator, finish, population, with_influence
-from .batching import map_pending, map_tiles
+from .batching import Pending, map_pending, map_tiles
 from .engines import choose_engine, choose_local_engine
 from .engines.base import Block, Engine, Job, Sums, Vectors, slot_indices
 from .engines.masked import JointlyWeighted, Local
@@ -26,8 +26,6 @@ from .sample import Rows
 from .search import Index, index_for
 from .weighing import row_factors, weigh_plainly
 
-# The queries still to be done, or None for all of them.
-Pending = Bool[Array, " queries"] | None
 Demand = Int[Array, " queries"] | None
 
 

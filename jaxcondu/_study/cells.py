@@ -81,25 +81,26 @@ def differences(stored: dict[str, Any], current: dict[str, Any]) -> list[str]:
     return [f"`{key}` was {shown(stored.get(key))} and is now {shown(current.get(key))}" for key in changed]
 
 
-def disagreements(stored: Record, current: Record) -> list[str]:
-    """Why two records are not of the same cell."""
+def disagreements(stored: Record, current: Record, latitude: float) -> list[str]:
+    """Why two records are not of the same cell. `latitude` is the allowed error of a truth by quadrature."""
     found = differences(stored["settings"] | stored["description"], current["settings"] | current["description"])
-    for part, strays, cause in [
-        ("truth", 0, "the model or the statistic"),
-        ("estimates", _STRAYS, "the model, the statistic or the weights"),
+    for part, strays, slack, cause in [
+        ("truth", 0, 10 * latitude, "the model or the statistic"),
+        ("estimates", _STRAYS, 0, "the model, the statistic or the weights"),
     ]:
-        if not found and not _agree(stored["probe"][part], current["probe"][part], strays):
+        if not found and not _agree(stored["probe"][part], current["probe"][part], strays, slack):
             found.append(f"replicate 0 no longer gives the stored {part}, so a function in {cause} has changed")
     return found
 
 
-def _agree(stored: list[float | None], current: list[float | None], strays: float) -> bool:
+def _agree(stored: list[float | None], current: list[float | None], strays: float, slack: float) -> bool:
     old, new = np.array(stored, float), np.array(current, float)
     if old.shape != new.shape:
         return False
     known = old[np.isfinite(old)]
     typical = abs(known - known.mean()).mean() + abs(known).mean() / 20 if known.size else 0
-    return np.isclose(new, old, _TOLERANCE / 20, _TOLERANCE * typical, equal_nan=True).mean() >= 1 - strays
+    allowed = _TOLERANCE * typical + slack * abs(known).max(initial=0)
+    return np.isclose(new, old, _TOLERANCE / 20, allowed, equal_nan=True).mean() >= 1 - strays
 
 
 def as_list(array: Any) -> list[float | None]:

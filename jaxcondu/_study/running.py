@@ -102,7 +102,7 @@ class Group:
         self._truths: dict[str, Truth] = {}
         self._floors: dict[str, Any] = {}
 
-    def score(self, numbers: np.ndarray, needs: dict[Cell, np.ndarray], exact: bool = False) -> dict[Cell, Any]:
+    def score(self, numbers: np.ndarray, needs: dict[Cell, np.ndarray]) -> dict[Cell, Any]:
         """`stages.scores` and the truths for the cells that need some of these replicates, on this host."""
         model, design, mesh = self.cells[0].model, self.cells[0].design, self.mesh
         tile, numbers = design.simulated(self.budget), self._dealt(numbers.astype(np.uint32))
@@ -120,24 +120,23 @@ class Group:
                 needed = needed_by(lambda cell, design=design: cell.design == design)
                 points[design] = stages.test_points(self.key, model, design, numbers, needed, tile, mesh)
             needed = needed_by(lambda cell, name=name: cell.name.statistic == name)
-            m = self._truth(cells[0])
-            truth = stages.truths(m.exact() if exact else m, design, points[design], needed, self.budget, mesh)
+            truth = stages.truths(self.truth(cells[0]), design, points[design], needed, self.budget, mesh)
             for cell in cells:
                 inputs = cell.at, self.options, (samples, points[design], truth), needs[cell]
                 results[cell] = *stages.scores(statistic, cell.method, design, *inputs, self.budget, mesh), truth
         return results
 
     def probe(self, cell: Cell) -> tuple[np.ndarray, np.ndarray]:
-        """Replicate 0's estimates and truth. Every host computes its own, and no table takes part."""
+        """Replicate 0's estimates and truth. Every host computes its own."""
         numbers = np.zeros(self.workers, int)
-        *_, estimates, truth = self.score(numbers, {cell: numbers == 0}, exact=True)[cell]
+        *_, estimates, truth = self.score(numbers, {cell: numbers == 0})[cell]
         return np.asarray(estimates), np.asarray(truth.value)[0]
 
     def error_floors(self, cell: Cell) -> Any:
         """L*, the limit of L_n and their error, which do not depend on the weights."""
         assert isinstance(cell.statistic, Label)
         if (name := cell.name.statistic) not in self._floors:
-            self._floors[name] = stages.error_floors(self.key, self._truth(cell), cell.design, 2**16, self.budget)
+            self._floors[name] = stages.error_floors(self.key, self.truth(cell), cell.design, 2**16, self.budget)
         return self._floors[name]
 
     def run_round(self, ledgers: Sequence[Ledger]) -> None:
@@ -161,7 +160,7 @@ class Group:
         seconds = from_all_hosts(np.float32(time.monotonic() - started)).max()
         self.length = int(np.clip(self.length * min(_ROUND / seconds, 8), self.shortest, self.places))
 
-    def _truth(self, cell: Cell) -> Truth:
+    def truth(self, cell: Cell) -> Truth:
         if (name := cell.name.statistic) not in self._truths:
             labels = isinstance(cell.statistic, Label)
             self._truths[name] = stages.prepared_truth(

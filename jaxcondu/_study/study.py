@@ -227,11 +227,14 @@ class Study:
             pool.shutdown(wait=False, cancel_futures=True)
 
         folders = {cell: Folder.of(root, cell.name) for cell in records} if root else {}
+        latitudes = {cell: group.truth(cell).latitude for group in groups for cell in group.cells}
         for cell, folder in folders.items():
-            _refuse(root, cell.name, disagreements(folder.record() or records[cell], records[cell]))
+            _refuse(
+                root, cell.name, disagreements(folder.record() or records[cell], records[cell], latitudes[cell])
+            )
         for cell, folder in folders.items():
             # Another run may have claimed the cell in the meantime.
-            _refuse(root, cell.name, disagreements(folder.claim(records[cell]), records[cell]))
+            _refuse(root, cell.name, disagreements(folder.claim(records[cell]), records[cell], latitudes[cell]))
         return {cell: Ledger(cell, records[cell], folders.get(cell), share, self.precision) for cell in records}
 
     def _record(self, group: Group, cell: Cell) -> Record:

@@ -31,6 +31,8 @@ _RANKS = s.Greater | s.GiniMeanDifference | s.Maximum | Concordance
 
 # For each dimension, the sides of the grids to try.
 _SIDES = {1: (192, 1536, 32768), 2: (80, 256, 1280), 3: (48, 128)}
+# For a posterior in a long simulation, where a pilot shows how far the smaller grids can be trusted.
+_CALIBRATED_SIDES = {1: (144, 1536, 32768), 2: (32, 112, 320, 1280), 3: (32, 56, 128)}
 # The most values in a table of h.
 _LARGEST_TABLE = 2**24
 # The most weight that one tuple of a lattice may have.
@@ -41,6 +43,8 @@ class Accuracy(NamedTuple):
     # The user's own number of nodes, with which only a gross error is doubted.
     nodes: int | None
     tolerance: float = TOLERANCE
+    # Whether the error estimates are scaled by a pilot's real errors.
+    calibrated: bool = False
 
 
 class Integral(NamedTuple):
@@ -56,6 +60,9 @@ class Method(NamedTuple):
     floats: int
     # Whether its queries share a table of h, which is built once for each tile of them.
     shares_work: bool = False
+    # If it uses one grid for all the queries: that grid, and the same method on any other.
+    grid: Grid | None = None
+    on: Callable[[Grid], "Method"] | None = None
 
     @property
     def tile(self) -> int:
@@ -72,7 +79,8 @@ class Problem:
     """
 
     def __init__(self, part: Elementary, law: Law, shared: bool, accuracy: Accuracy):
-        self.part, self.law, self.shared, (self.nodes, self.tolerance) = part, law, shared, accuracy
+        self.part, self.law, self.shared = part, law, shared
+        self.nodes, self.tolerance, self.calibrated = accuracy
         self.row = part.prepare(jnp.zeros((1, *law.shape))).shape[1:]
         self.outputs = jax.eval_shape(part.h, *jnp.zeros((part.order, *self.row))).size
         self.closed = jax.eval_shape(lambda: closed_form(part, [law] * part.order, self.row)) is not None
@@ -89,7 +97,7 @@ class Problem:
         assert isinstance(law, Continuous)
         if isinstance(part, POLYNOMIAL):
             if law.dimension in _SIDES:
-                return [self._method(self._polynomial, grid, grid.count) for grid in self._grids(law.dimension)]
+                return [self._on_grid(self._polynomial, grid) for grid in self._grids(law.dimension)]
             counts = [self.nodes] if self.nodes else [2**16, 2**19]
             return [self._method(self._polynomial_on_lattice, count, count) for count in counts]
         ranked = isinstance(part, Concordance) or (isinstance(part, Ranked) and not self.row)
@@ -98,9 +106,9 @@ class Problem:
     def _for_ranks(self, law: Continuous) -> list[Method]:
         part, k = self.part, self.part.order
         if self.shared and law.dimension == math.prod(self.row):
-            return [self._method(self._ranks, grid, grid.count) for grid in self._grids(law.dimension)]
+            return [self._on_grid(self._ranks, grid) for grid in self._grids(law.dimension)]
         if jax.eval_shape(lambda: by_panels(part, [law] * k, 4)) is not None:
-            return [self._method(self._panels, cells, 13 * k * (cells + 13 * k)) for cells in (4, 64)]
+            return [self._method(self._panels, cells, 13 * k * (cells + 1)) for cells in (4, 64)]
         if isinstance(part, _RANKS) and not self.nodes:
             raise ValueError(
                 f"The truth of {type(part).__name__} cannot be had to {TOLERANCE} under this law, whose columns "
@@ -131,7 +139,17 @@ class Problem:
 
         return Method(centred, 8 * count * (self.part.order * math.prod(self.row) + self.outputs))
 
+    def _on_grid(self, integrate: Callable[..., Integral], grid: Grid) -> Method:
+        method = self._method(integrate, grid, grid.count)
+        return method._replace(grid=grid, on=functools.partial(self._on_grid, integrate)) if self.shared else method
+
     def _grids(self, dimension: int) -> list[Grid]:
+        if self.calibrated and self.shared:
+            sides = _CALIBRATED_SIDES[dimension]
+            return [
+                Grid(side, dimension, 12 if side > 2000 else 8 if side > 144 or side == sides[-1] else 6)
+                for side in sides
+            ]
         sides = [round(self.nodes ** (1 / dimension))] if self.nodes else _SIDES[dimension]
         # A posterior needs its nodes close together, and a heavy tail needs them far out.
         grids = [Grid(side, dimension, 8 if self.shared and side < 2000 else 12) for side in sides]
@@ -164,9 +182,12 @@ class Problem:
 
     def _polynomial(self, grid: Grid, laws: Sequence[Continuous]) -> Integral:
         assert isinstance(self.part, SumOfProducts)
-        factors = sums.weighted_factors(self.part, [self._shaped(grid.nodes(law)) for law in laws])
+        slots = [self._shaped(grid.nodes(law)) for law in laws]
+        factors = sums.weighted_factors(self.part, slots)
         error = jax.vmap(functools.partial(grid.error, blurred=laws[0].blurred))
+        # The weights count too, as a jump in them is hidden from a factor that is 0 there.
         terms = [_relative(f).reshape(-1, grid.count) for slot in factors for f in slot]
+        terms += [nodes.weights[None] for nodes in slots]
         doubt = self._doubt([error(each).max() for each in terms])
         return _exact(sums.sum_of_products(self.part, factors))._replace(doubt=doubt)
 

@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .. import statistics
+from .._compiler import stored, together
 from ..laws._base import Continuous
 
 # The cuts, in standard normal units.
@@ -67,20 +68,20 @@ class _Panels:
         laws = [law.affine(-self.centre, 1) for law in laws]
         cuts = [_quantiles(law, _LEVELS) for law in laws]
         # Evenly spaced in asinh, the nodes follow a tail that falls as a power.
-        edges = jnp.arcsinh(_sorted(jnp.concatenate(cuts)) / self.unit)
+        edges = stored(jnp.arcsinh(_sorted(stored(jnp.concatenate(cuts))) / self.unit))
         self.width, self.cells = jnp.diff(edges), cells
         v = edges[:-1] + self.width * np.linspace(0, 1, cells + 1)[:, None]
-        growth = jnp.exp(v)
+        growth = stored(jnp.exp(v))
         t, self.stretch = self.unit * (growth - 1 / growth) / 2, self.unit * (growth + 1 / growth) / 2
         self.positive = v[cells // 2] > 0
 
         def tails(law: Continuous, own: Array) -> tuple[Array, ...]:
             """A law with no spread is a step at a cut, and is constant within each panel."""
             step = v[cells // 2] > jnp.arcsinh(own[0] / self.unit)
-            smooth = jnp.vectorize(law.tails, signature="()->(),()")(t)
+            smooth = (side.reshape(t.shape) for side in together(jax.vmap(law.tails)(stored(t.ravel()))))
             return tuple(jnp.where(own.min() == own.max(), *pair) for pair in zip((step, ~step), smooth))
 
-        self.tails = [tails(*pair) for pair in zip(laws, cuts)]
+        self.tails = stored([tails(*pair) for pair in zip(laws, cuts)])
 
     def maximum(self) -> Estimate:
         """The centre, plus ∫ P(maximum > t) dt above it, less ∫ P(maximum ≤ t) dt below it."""
@@ -106,7 +107,7 @@ class _Panels:
         return _extrapolate(trapezoid)
 
     def _integrate(self, height: Float[Array, "cells+1 panels"]) -> Estimate:
-        terms = height * self.stretch
+        terms = stored(height * self.stretch)
 
         def trapezoid(stride: int) -> Array:
             inner = terms[::stride].sum(0) - (terms[0] + terms[-1]) / 2

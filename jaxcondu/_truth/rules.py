@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtri
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from .._compiler import stored
 from .._numerics import product
@@ -32,7 +32,7 @@ class Grid(NamedTuple):
     side: int
     dimension: int
     reach: float
-    offset: float = 0.5
+    offset: Float[ArrayLike, ""] = 0.5
 
     @property
     def count(self) -> int:
@@ -55,11 +55,19 @@ class Grid(NamedTuple):
         phases = np.outer(np.arange(self.side), [0.83, 0.96]) * np.pi
         probes = np.column_stack([np.cos(phases), np.sin(phases)])
         probes = jnp.column_stack([probes, abs(self.axis) > self.reach - 0.25])
-        cube, errors = terms.reshape((self.side,) * self.dimension), []
-        for axis in range(self.dimension):
-            seen = product("ls,sp->lp", jnp.moveaxis(cube, axis, -1).reshape(-1, self.side), probes)
-            ripple = jnp.hypot(seen[:, :2], seen[:, 2:4]).sum(0).max()
-            errors.append((8 * ripple**2 if blurred else ripple / 2) + abs(seen[:, 4]).sum())
+
+        def spectrum(axis: int) -> Float[Array, "probes lines"]:
+            """Each form is the one that XLA:CPU multiplies without transposing the terms."""
+            if axis == self.dimension - 1:
+                return stored(product("ls,sp->lp", terms.reshape(-1, self.side), probes)).T
+            slabs = terms.reshape(self.side**axis, self.side, -1)
+            copies = probes.T + 0 * slabs[:, :1, :1]
+            return product("aps,asl->apl", copies, slabs).swapaxes(0, 1).reshape(len(probes.T), -1)
+
+        errors = []
+        for seen in map(spectrum, range(self.dimension)):
+            ripple = jnp.sqrt(seen[:2] ** 2 + seen[2:4] ** 2).sum(1).max()
+            errors.append((8 * ripple**2 if blurred else ripple / 2) + abs(seen[4]).sum())
         return jnp.stack(errors).max()
 
 

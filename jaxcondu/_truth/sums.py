@@ -1,5 +1,6 @@
 """The mean of h, given nodes for each slot."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from .._compiler import stored
 from .._contraction.engines.base import ratio
 from .._contraction.fold import before
 from .._numerics import product
@@ -73,7 +75,7 @@ def by_rank(part: Elementary, y: Float[Array, "*sides columns"], weights: Sequen
         level = jnp.append(directions[axis] * jnp.diff(line) <= 0, False)
         along = [-1 if other == axis else 1 for other in range(column.ndim)]
         astray |= level.reshape(along) | (column != line.reshape(along))
-    stray = sum(mass.sum(where=astray) for mass in weights) ** 2 + jnp.zeros(())
+    stray = jnp.stack([product("n,n->", mass.ravel(), astray.ravel().astype(float)) for mass in weights]).sum() ** 2
 
     def signed(mass: Array, axis: int = 0) -> Array:
         return directions[axis] * jnp.moveaxis(_signed(jnp.moveaxis(mass, axis, -1)), -1, axis)
@@ -81,12 +83,16 @@ def by_rank(part: Elementary, y: Float[Array, "*sides columns"], weights: Sequen
     if isinstance(part, Ranked):
         factors = [*jax.vmap(part.factors)(y[:, 0]), 1]
 
-        def term(top: int, chosen: tuple[int, ...]) -> Array:
-            masses = [mass * factors[f] for mass, f in zip(weights, chosen)]
-            below = [(mass.sum() + signed(mass)) / 2 for slot, mass in enumerate(masses) if slot != top]
-            return math.prod(below, start=masses[top]).sum()
+        @functools.cache
+        def below(slot: int, f: int) -> Array:
+            mass = weights[slot] * factors[f]
+            return (mass.sum() + signed(mass)) / 2
 
-        return jnp.asarray(sum(c * term(*key) for key, c in part.terms().items())), stray
+        def term(top: int, chosen: tuple[int, ...]) -> Array:
+            others = (below(slot, f) for slot, f in enumerate(chosen) if slot != top)
+            return math.prod(others, start=weights[top] * factors[chosen[top]])
+
+        return stored(sum(c * term(*key) for key, c in part.terms().items())).sum(), stray
     if isinstance(part, KendallTau):
         tau = (weights[0] * signed(signed(weights[1], 1))).sum()
         return tau if part.variant == "a" else jnp.append(tau, jnp.ones(2)), stray

@@ -43,10 +43,6 @@ class Table(NamedTuple):
         holds = (abs(seen - witness) <= self.allowed[len(values) :]).all() & jnp.isfinite(values).all()
         return values, jnp.where(holds, self.doubts[*cell], jnp.nan)
 
-    def emptied(self) -> "Table":
-        """One that vouches for no point."""
-        return self._replace(doubts=self.doubts * jnp.nan)
-
 
 def tabulate(
     evaluate: Callable[[Float[Array, "knots axes"], Bool[Array, " knots"]], tuple[Array, Array]],
@@ -69,7 +65,7 @@ def tabulate(
         nearby = product("i...,ij->...j", nearby, within.astype(float))
     parts = evaluate(low + step * jnp.indices(counts.shape).reshape(axes, -1).T, nearby.ravel() > 0)
 
-    allowed = jnp.concatenate([_allowed(part, counts.ravel(), tolerance) for part in parts])
+    allowed = jnp.concatenate([allowed_errors(part, counts.ravel(), tolerance) for part in parts])
     columns = jnp.hstack(parts).reshape(*counts.shape, -1)
     size = parts[0].shape[1]
     errors = sum(_roughness(columns[..., :size], axis) for axis in range(axes)) / allowed[:size]
@@ -79,7 +75,9 @@ def tabulate(
     return Table(low, step, columns, allowed, doubts)
 
 
-def _allowed(columns: Float[Array, "knots columns"], counts: Float[Array, " knots"], tolerance: float) -> Array:
+def allowed_errors(
+    columns: Float[Array, "knots columns"], counts: Float[Array, " knots"], tolerance: float
+) -> Array:
     """A share of each column's spread over the likely points, and room for rounding."""
 
     def mean(values: Array) -> Array:

@@ -19,9 +19,8 @@ from .._queries import Queries, as_queries
 from ..laws import Law
 from ..models import Model
 from ..statistics import Custom, Elementary, Statistic
-from .ladder import Ladder
+from .ladder import Ladder, Shortcuts
 from .methods import Accuracy
-from .table import Table
 
 # A point for each slot, or one for all of them.
 Points = Sequence[Float[Array, "queries d"]]
@@ -47,8 +46,8 @@ class Truth(eqx.Module):
     accuracy: Accuracy = eqx.field(static=True)
     # Whether the responses are consecutive ones, as in Harel and Puri's (1.2), rather than independent.
     consecutive: bool = eqx.field(static=True, default=False)
-    # For each part of the statistic, by its number.
-    tables: dict[int, Table | None] = eqx.field(default_factory=dict)
+    # For each part of the statistic that takes an adaptive quadrature, by its number.
+    shortcuts: dict[int, Shortcuts] = eqx.field(default_factory=dict)
 
     def at(self, points: Points, budget: Budget) -> Target:
         statistic, (points, requirements) = self.statistic, _as_covariates(self.model, points)
@@ -56,23 +55,23 @@ class Truth(eqx.Module):
             slots = [points[slot] for slot in slot_indices(len(points), statistic.order)]
             value = jnp.asarray(jax.vmap(functools.partial(own, statistic))(*slots), float)
             return Target(value, jnp.zeros(len(value)), requirements)
-        parts = [each.integrate(self.tables.get(index)) for index, each in enumerate(self._ladders(points, budget))]
+        parts = [ladder.integrate() for ladder in self._ladders(points, budget)]
         value, defined = jax.vmap(lambda means: statistic.assemble(iter(means)))([part.mean for part in parts])
         requirements = all_of(requirements, *(part.requirements for part in parts))
         return Target(
             jnp.where(defined, value, jnp.nan), largest(jnp.stack([p.doubt for p in parts])), requirements
         )
 
-    def tabulated(self, likely: Callable[[], Points], queries: int, budget: Budget) -> "Truth":
+    def prepared(self, likely: Callable[[], Points], queries: int, budget: Budget) -> "Truth":
         """Made quick to evaluate at this many points that are distributed like those of `likely()`."""
         ladders = [] if self._own else self._ladders(_as_covariates(self.model, likely())[0], budget)
-        return dataclasses.replace(
-            self, tables={index: ladder.tabulate(queries) for index, ladder in enumerate(ladders)}
-        )
+        found = {index: each for index, ladder in enumerate(ladders) if (each := ladder.shortcuts(queries))}
+        return dataclasses.replace(self, shortcuts=found)
 
-    def exact(self) -> "Truth":
-        """With no use of the tables, but the same shape, so that a compiled program serves for both."""
-        return dataclasses.replace(self, tables={i: table and table.emptied() for i, table in self.tables.items()})
+    @property
+    def latitude(self) -> float:
+        """The error by which, once prepared, its values may depend on the number of queries."""
+        return self.accuracy.tolerance if self.shortcuts else 0
 
     @property
     def _own(self) -> Callable | None:
@@ -86,11 +85,12 @@ class Truth(eqx.Module):
                 [model.consecutive(jnp.stack(points))] if self.consecutive else list(map(model.conditional, points))
             )
 
-        def ladder(part: Elementary) -> Ladder:
+        def ladder(index: int, part: Elementary) -> Ladder:
             summed = Custom(lambda y: part.h(*part.prepare(y)), order=1) if self.consecutive else part
-            return Ladder(summed, laws, model.witness, points[: part.order], self.accuracy, budget)
+            known = self.shortcuts.get(index, Shortcuts())
+            return Ladder(summed, laws, model.witness, points[: part.order], self.accuracy, budget, *known)
 
-        return list(map(ladder, self.statistic.parts()))
+        return [ladder(*each) for each in enumerate(self.statistic.parts())]
 
 
 def truth(

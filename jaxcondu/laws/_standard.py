@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax.scipy.special import ndtr
 from jaxtyping import Array
 
-from .._numerics import log, only_where
+from .._numerics import only_where
 from ._base import Continuous, MeanAndCovariance, Node, Value
 from ._gaussian import symmetric_tails
 
@@ -34,7 +34,8 @@ class Uniform(_Scalar):
         inside = jnp.minimum(value, 1 - value)
         if blur is None:
             return jnp.where(inside >= 0, 0, -jnp.inf)
-        return log(jnp.clip(0.5 + inside / jnp.maximum(blur, 1e-12), 0, 1))
+        share = 0.5 + inside / jnp.maximum(blur, 1e-12)
+        return jnp.where(share <= 0, -jnp.inf, jnp.log(jnp.clip(share, 1e-30, 1)))
 
     @property
     def has_jumps(self) -> bool:

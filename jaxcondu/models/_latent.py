@@ -59,7 +59,16 @@ class Latent(Model):
         if not callable(self.link) and isinstance(prior, Gaussian) and isinstance(noise, Gaussian):
             errors = (noise.repeated(len(point)) if columns else noise).affine(0, self.scale)
             return _kalman(prior, self._signal, errors, point)
-        return _observe(prior, lambda state: (point - self._signal(state)) / self.scale, noise, columns)
+
+        def residual(state: Array) -> Array:
+            """XLA:CPU vectorises over nodes only if the signal's columns are split before they meet a point."""
+            signal = self._signal(state)
+            entries = zip(
+                *(jnp.broadcast_to(each, signal.shape).ravel() for each in (point, signal, 1 / self.scale))
+            )
+            return jnp.stack([(x - mean) * rate for x, mean, rate in entries]).reshape(signal.shape)
+
+        return _observe(prior, residual, noise, columns)
 
     def consecutive(self, points: Array) -> Law:
         k, columns = len(points), has_columns(self.noise, points.shape[1:])
@@ -116,7 +125,7 @@ class _Blurred(Derived):
     def transport(self, z: Array, cell: float = 0) -> Node:
         state, log_ratio = self.base.transport(z)
         slopes = jax.lax.stop_gradient(jax.jacfwd(lambda z: self.residual(self.base.transport(z)[0]))(z))
-        blur = cell * jnp.linalg.norm(slopes, axis=-1) if cell else None
+        blur = cell * jnp.sqrt(sum(each**2 for each in jnp.moveaxis(slopes, -1, 0))) if cell else None
         return state, log_ratio + self.noise_log_density(self.residual(state), blur)
 
 
