@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from catalogue import STATISTICS, float32, lattice, responses, tiered
+from catalogue import STATISTICS, float32, lattice, responses, slow, tiered
 from reference import assert_exact
 
 import jaxcondu as cu
@@ -180,3 +180,17 @@ def test_timestamps_with_traced_points():
 def test_counts_past_32_bits():
     y = np.tile([0.0, 2.0], 50_000)
     np.testing.assert_allclose(cu.estimate(s.Product(9), w.Window(1), np.zeros_like(y), y, 0), 1, rtol=1e-3)
+
+
+@pytest.mark.parametrize("kind", [cu.tuples, slow(cu.grid)])
+def test_a_few_ties_that_hold_little_of_the_weight_or_nearly_all(kind, rng):
+    x, y = float32(rng.normal(size=400)), float32(rng.normal(size=(400, 2)))
+    x[:2], y[1, 0], y[3:5, 1] = 4, y[0, 0], y[2, 1]
+    x[2:5] = x[5:].max()
+    points = np.array([0, x[2], 3.5, 4])
+    u, v = np.sign(y.T[:, :, None] - y.T[:, None]).astype(float)
+    weights = np.exp(-((points[:, None] - x) ** 2) / 0.18)
+    signs, untied_u, untied_v = (weights @ h @ weights.T for h in (u * v, u * u, v * v))
+    expected = signs / np.sqrt(untied_u * untied_v)
+    got = cu.estimate(s.KendallTau(), w.Kernel(0.3), x, y, kind(points, points))
+    np.testing.assert_allclose(got, expected if kind is cu.grid else expected.diagonal(), atol=1e-5)

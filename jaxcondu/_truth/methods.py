@@ -82,7 +82,7 @@ class Problem:
         self.part, self.law, self.shared = part, law, shared
         self.nodes, self.tolerance, self.calibrated = accuracy
         self.row = part.prepare(jnp.zeros((1, *law.shape))).shape[1:]
-        self.outputs = jax.eval_shape(part.h, *jnp.zeros((part.order, *self.row))).size
+        self.outputs = math.prod(part.shape_of_h(self.row))
         self.closed = jax.eval_shape(lambda: closed_form(part, [law] * part.order, self.row)) is not None
         self.takes_quadrature = not self.closed and isinstance(law, Continuous)
 

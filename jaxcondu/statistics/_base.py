@@ -60,6 +60,10 @@ class Elementary(Statistic):
     def h(self, *y: Array) -> Array:
         """The value at k single responses."""
 
+    def shape_of_h(self, row_shape: tuple[int, ...]) -> tuple[int, ...]:
+        row = jax.ShapeDtypeStruct(row_shape, jax.dtypes.canonicalize_dtype(float))
+        return jax.eval_shape(lambda row: self.h(*[row] * self.order), row).shape
+
     @property
     def normalised_by_spread(self) -> bool:
         """Whether `finish` divides by means of order 2 that get nothing from pairs tied in a column."""

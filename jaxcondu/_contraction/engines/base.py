@@ -7,7 +7,6 @@ import math
 from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
@@ -65,8 +64,7 @@ class Job:
 
     @functools.cached_property
     def output_shape(self) -> tuple[int, ...]:
-        row = jax.ShapeDtypeStruct(self.row_shape, jax.dtypes.canonicalize_dtype(float))
-        return jax.eval_shape(lambda row: self.statistic.h(*[row] * self.order), row).shape
+        return self.statistic.shape_of_h(self.row_shape)
 
     @property
     def outputs(self) -> int:

@@ -17,11 +17,11 @@ from jaxtyping import Array, Float, Int
 from ..._budget import even_tile
 from ..._compiler import stored
 from ..._numerics import product, to_bits
-from ..batching import queries_last, unless_idle
+from ..batching import queries_last
 from ..fold import padded_length
 from ..sorting import argsort
 from .base import Block, Engine, Job, Sums, Weighed
-from .untied import untied_pairs
+from .untied import untied_weight
 
 # This engine moves whole rows about, which is quick only when a row's weights for all queries lie together.
 Weights = Float[Array, "n queries"]
@@ -51,19 +51,14 @@ class TwoOrders(Engine):
             weights = [vectors[slot] for slot in slots]
             return _kendall(*rankings, *weights) if order == 2 else 3 * _spearman(*rankings, *weights)
 
-        def untied(weighed: Weighed) -> Float[Array, "2"]:
-            columns = jnp.array([(ranking.order, ranking.ranks) for ranking in rankings])
-            return jax.lax.map(lambda column: queries_last(untied_pairs, column, weighed.plain()), columns)
-
-        tied = jnp.array(
-            [((r.ranks[r.order] != jnp.arange(len(u))) & block.present[r.order]).any() for r in rankings]
-        )
+        columns = jnp.array([(ranking.order, ranking.ranks) for ranking in rankings])
+        untied = untied_weight(columns, block.present, max(self.size // 4, 2))
 
         def sums(weighed: Weighed) -> Sums:
             signs, total = queries_last(numerator, rankings, weighed.plain()), weighed.total(slots)
             if not statistic.normalised_by_spread:
                 return signs, total
-            return jnp.append(signs, jnp.where(tied, unless_idle(tied, untied, weighed), total)), total
+            return jnp.append(signs, untied(weighed, total)), total
 
         return sums
 

@@ -1,15 +1,19 @@
-"""The weight of the pairs that are not tied, without subtracting the ties from the total."""
+"""The weight of the pairs that are not tied, with no cancellation."""
 
 import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from ..._compiler import together
-from ..batching import take
+from ..._numerics import product
+from ..batching import queries_last, take, unless_idle
+from ..sorting import compact
+from .base import Weighed
 
 # The rows that a stretch takes in at one step.
 _ROWS = 4
@@ -30,13 +34,45 @@ class _Sums(NamedTuple):
 _Stretch = tuple[_Sums, Array, Array]
 
 
-def untied_pairs(
+def untied_weight(
+    columns: Int[Array, "columns 2 n"], present: Bool[Array, " n"], few: int
+) -> Callable[[Weighed, Float[Array, ""]], Float[Array, " columns"]]:
+    """A function of one query's weights and all its pairs' total. A column holds the rows' order and their ranks.
+
+    Rounding gives any large sample a few ties. They are subtracted if they hold under half of a slot's weight.
+    """
+
+    def listed(column: Array) -> tuple[Array, Array, Array]:
+        order, ranks = column
+        repeats = (jnp.diff(ranks[order]) == 0) & present[order[1:]]
+        tied = jnp.pad(repeats, (0, 1)) | jnp.pad(repeats, (1, 0))
+        positions, found = compact(tied, few)
+        rows = order[positions]
+        return (
+            rows,
+            found[:, None] & found & (ranks[rows, None] == ranks[rows]) & ~jnp.eye(few, dtype=bool),
+            tied.sum(),
+        )
+
+    rows, pairs, counts = jax.vmap(listed)(columns)
+
+    def in_full(weighed: Weighed) -> Float[Array, " columns"]:
+        return jax.lax.map(lambda column: queries_last(_untied_pairs, column, weighed.plain()), columns)
+
+    def untied(weighed: Weighed, total: Array) -> Float[Array, " columns"]:
+        vectors = weighed.plain()
+        a, b = vectors[0][rows], vectors[-1][rows]
+        safe = (counts <= few) & (a.sum(1, where=pairs.any(2)) <= vectors[0].sum() / 2)
+        ties = (product("ci,cij->cj", a, pairs.astype(float)) * b).sum(1)
+        return jnp.where(safe, total - ties, unless_idle(~safe, in_full, weighed))
+
+    return untied
+
+
+def _untied_pairs(
     column: Int[Array, "2 n"], vectors: tuple[Float[Array, "n queries"], ...]
 ) -> Float[Array, " queries"]:
-    """Σ a_i b_j over rank_i ≠ rank_j, for `vectors` (a, b), or (a,) if they are the same.
-
-    `column` holds the rows' order and their ranks.
-    """
+    """Σ a_i b_j over rank_i ≠ rank_j, for `vectors` (a, b), or (a,) if they are the same."""
     (order, ranks), a, b = column, vectors[0], vectors[-1]
     return (
         2 * _rising(a, a, order, ranks)
