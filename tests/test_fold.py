@@ -66,9 +66,9 @@ def test_sums_and_their_derivatives_keep_their_digits(terms, n, rng):
             assert abs(change - (by_rows(moved[0], term) - by_rows(moved[1], term)) / 2e-5) <= 4 * allowed
 
 
-@pytest.mark.parametrize("n", [3, 59])
-def test_heaviest(n, rng):
-    terms, run = [(0, 0, 1), (1, 2), (2,)], jax.jit(lambda logs: heaviest(list(logs), terms))
+@pytest.mark.parametrize(("n", "more"), [(3, []), (59, []), (59, [(0, 0, 1, 1, 2, 2)])])
+def test_heaviest(n, more, rng):
+    terms, run = [(0, 0, 1), (1, 2), (2,), *more], jax.jit(lambda logs: heaviest(list(logs), terms))
     for columns in itertools.islice(hard_columns(rng, n), 8):
         with np.errstate(divide="ignore"):
             logs = np.float32(np.log(abs(columns)))
@@ -76,7 +76,7 @@ def test_heaviest(n, rng):
         distinct = (index[0] != index[1]) & (index[0] != index[2]) & (index[1] != index[2])
         triples = (logs[0][index[0]] + logs[0][index[1]] + logs[1][index[2]])[distinct]
         expected = [triples.max(), max(map(sum, by_loop(logs, terms[1]))), logs[2].max()]
-        np.testing.assert_allclose(run(logs), expected, atol=1e-4)
+        np.testing.assert_allclose(run(logs)[:3], expected, atol=1e-4)
 
 
 def test_a_surrogate_may_depend_on_the_batch_in_other_ways():

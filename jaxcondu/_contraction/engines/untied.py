@@ -12,7 +12,6 @@ from jaxtyping import Array, Bool, Float, Int
 from ..._compiler import together
 from ..._numerics import product
 from ..batching import queries_last, take, unless_idle
-from ..sorting import compact
 from .base import Weighed
 
 # The rows that a stretch takes in at one step.
@@ -46,8 +45,8 @@ def untied_weight(
         order, ranks = column
         repeats = (jnp.diff(ranks[order]) == 0) & present[order[1:]]
         tied = jnp.pad(repeats, (0, 1)) | jnp.pad(repeats, (1, 0))
-        positions, found = compact(tied, few)
-        rows = order[positions]
+        flags, positions = jax.lax.top_k(tied.astype(jnp.float32), few)
+        rows, found = order[positions], flags > 0
         return (
             rows,
             found[:, None] & found & (ranks[rows, None] == ranks[rows]) & ~jnp.eye(few, dtype=bool),

@@ -15,9 +15,9 @@ from typing import Any
 from jaxtyping import Array, Float, PyTree
 
 from ..._compiler import differentiate_as
-from .merges import by_merges
+from .merges import MAX, SUM, by_merges
 from .pairs import by_pairs
-from .parts import Last, Term, is_ordered, numbered, parts_of, splits
+from .parts import Last, Parts, Term, is_ordered, numbered, parts_of, splits
 from .peeling import by_peeling, heaviest_by_peeling
 from .prefixes import before, by_prefixes
 
@@ -25,9 +25,6 @@ __all__ = ["Last", "Term", "before", "fold", "heaviest", "padded_length", "state
 
 Inputs = PyTree[Float[Array, " n"]]
 Column = Callable[[Inputs, Any], Float[Array, " n"]]
-
-# With more products than this in a merge, straight-line code takes too long to compile.
-_MOST_MERGED = 120
 
 
 def fold(inputs: Inputs, terms: Sequence[Term], column: Column = operator.getitem) -> list[Float[Array, ""]]:
@@ -46,15 +43,16 @@ def fold(inputs: Inputs, terms: Sequence[Term], column: Column = operator.getite
             return by_prefixes(columns(inputs), wanted)
         return (by_pairs if max(map(len, wanted)) <= 2 else by_peeling)(columns(inputs), wanted)
 
-    if sum(len(splits(part)) - 2 for part in parts_of(wanted)) > _MOST_MERGED:
+    if _is_long(wanted):
         return from_columns()
-    return differentiate_as(lambda: by_merges(inputs, columns, wanted), from_columns)
+    return differentiate_as(lambda: by_merges(inputs, columns, wanted, SUM), from_columns)
 
 
 def heaviest(log_columns: Sequence[Float[Array, " n"]], terms: Sequence[Term]) -> list[Float[Array, ""]]:
     """For each term, the largest sum of its columns over distinct rows."""
     names, wanted = numbered(terms)
-    return heaviest_by_peeling([log_columns[name] for name in names], wanted)
+    columns = [log_columns[name] for name in names]
+    return heaviest_by_peeling(columns, wanted) if _is_long(wanted) else by_merges(columns, list, wanted, MAX)
 
 
 def padded_length(n: int) -> int:
@@ -66,3 +64,8 @@ def padded_length(n: int) -> int:
 def state_size(terms: Sequence[Term]) -> int:
     """How many sums a group of rows keeps."""
     return len(parts_of(numbered(terms)[1]))
+
+
+def _is_long(wanted: Parts) -> bool:
+    """Whether a merge has too many products to be compiled as straight-line code."""
+    return sum(len(splits(part)) - 2 for part in parts_of(wanted)) > 120

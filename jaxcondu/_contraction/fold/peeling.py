@@ -22,7 +22,7 @@ from .tables import Sums, merge_maxima, merge_sums
 def by_peeling(columns: list[Array], wanted: Parts) -> list[Array]:
     """For terms that ignore the rows' order."""
     parts, order = parts_of(wanted), max(map(len, wanted))
-    rows = _largest(columns, order - 1, jnp.abs)
+    rows = _largest(columns, order - 1)
     heavy = jnp.zeros(len(columns[0]), bool).at[rows].set(True)
     # Newton's identities: the sums over distinct rows are the exponential of the signed power sums.
     signs = np.array([(-1.0) ** (len(part) - 1) * math.factorial(len(part) - 1) for part in parts])
@@ -37,19 +37,19 @@ def by_peeling(columns: list[Array], wanted: Parts) -> list[Array]:
 
 def heaviest_by_peeling(log_columns: list[Array], wanted: Parts) -> list[Array]:
     """The heaviest tuple of order k needs no row beyond each column's k largest."""
-    rows = _largest(log_columns, max(map(len, wanted)), jnp.positive)
+    rows = jax.vmap(functools.partial(_places, count=max(map(len, wanted))))(jnp.stack(log_columns)).ravel()
     empty = jnp.full(len(parts_of(wanted)), -jnp.inf, log_columns[0].dtype)
     return _joined(merge_maxima, -np.inf, empty, log_columns, rows, wanted)
 
 
-def _largest(columns: list[Array], count: int, key: Callable[[Array], Array]) -> Int[Array, " rows"]:
-    """The rows of each column's largest keys. They lie in the groups of rows that have the largest maxima."""
+def _largest(columns: list[Array], count: int) -> Int[Array, " rows"]:
+    """The rows of each column's largest magnitudes. They lie in the groups of rows that have the largest maxima."""
     n, columns = len(columns[0]), jax.lax.stop_gradient(columns)
     size = RADIX * max(math.isqrt(n // count) // RADIX, 1)
     groups = math.ceil(n / size)
 
     def maxima(column: Array) -> Float[Array, " groups"]:
-        slices = deal(jnp.pad(key(column), (0, -n % size), constant_values=-jnp.inf))
+        slices = deal(jnp.pad(abs(column), (0, -n % size)))
         return functools.reduce(jnp.maximum, slices).reshape(-1, groups).max(0)
 
     places = jax.vmap(functools.partial(_places, count=count))
@@ -57,7 +57,7 @@ def _largest(columns: list[Array], count: int, key: Callable[[Array], Array]) ->
     if groups > 2 * count:
         chosen = places(jnp.stack(list(map(maxima, columns))))
         rows = (chosen[..., None] + groups * jnp.arange(size)).reshape(len(columns), -1)
-    keys = jnp.stack([key(column[own]) for column, own in zip(columns, rows)])
+    keys = jnp.stack([abs(column[own]) for column, own in zip(columns, rows)])
     return jnp.take_along_axis(rows, places(jnp.where(rows < n, keys, -jnp.inf)), 1).clip(max=n - 1).ravel()
 
 

@@ -5,7 +5,6 @@ A group is a vector with a sum for each part. The second group's are zero but fo
 
 import functools
 import itertools
-from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
@@ -13,19 +12,19 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..._numerics import product
+from .merges import MAX, SUM, Semiring
 from .parts import Parts, splits
 
 Sums = Float[Array, " parts"]
 
 
 def merge_maxima(parts: Parts, known: Parts, a: Sums, b: Array) -> Sums:
-    """With max and plus in place of plus and times."""
-    return functools.reduce(jnp.maximum, (a + b for a, b, _ in _factors(parts, known, a, b, 0, -np.inf)))
+    return _merge(parts, known, MAX, a, b)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def merge_sums(parts: Parts, known: Parts, a: Sums, b: Array) -> Sums:
-    return functools.reduce(jnp.add, (a * b * ways for a, b, ways in _factors(parts, known, a, b, 1, 0)))
+    return _merge(parts, known, SUM, a, b)
 
 
 @merge_sums.defjvp
@@ -42,11 +41,10 @@ def _(parts: Parts, known: Parts, primals: tuple, tangents: tuple) -> tuple[Sums
     return merge_sums(parts, known, *primals), gathered
 
 
-def _factors(parts: Parts, known: Parts, a: Sums, b: Array, one: float, zero: float) -> Iterator[tuple]:
-    """The two sides of every part's first split and its count, then of its second, and so on."""
+def _merge(parts: Parts, known: Parts, ring: Semiring, a: Sums, b: Array) -> Sums:
     table = np.array(list(itertools.zip_longest(*_table(parts, known), fillvalue=(-1, -1, 1))))
-    a, b = (jnp.append(sums, jnp.array([one, zero], sums.dtype)) for sums in (a, b))
-    return ((a[i], b[j], ways) for i, j, ways in table.mT)
+    a, b = (jnp.append(sums, jnp.array([ring.one, ring.zero], sums.dtype)) for sums in (a, b))
+    return functools.reduce(ring.add, (ring.multiply(a[i], b[j], ways) for i, j, ways in table.mT))
 
 
 def _table(parts: Parts, known: Parts) -> list[list[tuple[int, int, int]]]:
