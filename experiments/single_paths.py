@@ -26,7 +26,7 @@ def main(run: Run) -> None:
 
     paths = jax.lax.map(path, jax.random.split(jax.random.key(0), run.replicates(30)))
     errors = np.asarray(paths - cu.truth(GREATER, MODEL, AT))
-    early, late = np.nanmax(abs(errors[:, :10]), 1), abs(errors[:, 21:]).max(1)
+    early, late = abs(errors[:, :10]).max(1), abs(errors[:, 21:]).max(1)
     run.claim(
         f"on each of {len(errors)} paths the largest error shrinks: at most {early.max():.3f} in the first "
         f"decade of n, and {late.max():.3f} in the last",

@@ -30,8 +30,8 @@ Column = Callable[[Inputs, Any], Float[Array, " n"]]
 def fold(inputs: Inputs, terms: Sequence[Term], column: Column = operator.getitem) -> list[Float[Array, ""]]:
     """For each term, the sum over distinct rows of the product of its columns.
 
-    `column(inputs, name)` makes a column. It must be elementwise, and 0 where all the inputs are: it is
-    applied to a slice of the rows at a time, so that whole columns are never stored.
+    `column(inputs, name)` makes a column. It must be elementwise, and 0 where all the inputs are: merges
+    apply it to a slice of the rows at a time, and so store no whole column.
     """
     names, wanted = numbered(terms)
 
