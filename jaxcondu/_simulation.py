@@ -36,7 +36,7 @@ class Design(NamedTuple):
     @property
     def accuracy(self) -> Accuracy:
         """No estimator's error is below the order of 1/√n, so a twentieth of that is enough for the truth."""
-        return Accuracy(self.nodes, min(max(0.05 / self.n**0.5, TOLERANCE), 2e-3))
+        return Accuracy(self.nodes, min(max(0.05 / self.n**0.5, TOLERANCE), 2e-3), on_average=True)
 
     def simulated(self, budget: Budget) -> int:
         """How many replicates to draw at once. It is light work, which even a CPU does best in batches."""

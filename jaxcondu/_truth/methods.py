@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
 from .. import statistics as s
@@ -31,8 +33,8 @@ _RANKS = s.Greater | s.GiniMeanDifference | s.Maximum | Concordance
 
 # For each dimension, the sides of the grids to try.
 _SIDES = {1: (192, 1536, 32768), 2: (80, 256, 1280), 3: (48, 128)}
-# For a posterior in a long simulation, where a pilot shows how far the smaller grids can be trusted.
-_CALIBRATED_SIDES = {1: (144, 1536, 32768), 2: (32, 112, 320, 1280), 3: (32, 56, 128)}
+# For a posterior in a simulation, whose test points are seldom far out.
+_SIMULATION_SIDES = {1: (144, 1536, 32768), 2: (60, 160, 400, 1280)}
 # The most values in a table of h.
 _LARGEST_TABLE = 2**24
 # The most weight that one tuple of a lattice may have.
@@ -43,8 +45,10 @@ class Accuracy(NamedTuple):
     # The user's own number of nodes, with which only a gross error is doubted.
     nodes: int | None
     tolerance: float = TOLERANCE
-    # Whether the error estimates are scaled by a pilot's real errors.
-    calibrated: bool = False
+    # Whether only the mean error over many points matters, as in a simulation.
+    on_average: bool = False
+    # Whether the values will be interpolated, so that a small rule's errors would pass for roughness.
+    for_anchors: bool = False
 
 
 class Integral(NamedTuple):
@@ -56,18 +60,16 @@ class Integral(NamedTuple):
 
 class Method(NamedTuple):
     integrate: Callable[[Sequence[Any]], Integral]
-    # Floats held for one query.
+    # Floats computed for one query, and how many of them are held at once if not all.
     floats: int
+    held: int | None = None
     # Whether its queries share a table of h, which is built once for each tile of them.
     shares_work: bool = False
-    # If it uses one grid for all the queries: that grid, and the same method on any other.
-    grid: Grid | None = None
-    on: Callable[[Grid], "Method"] | None = None
 
     @property
     def tile(self) -> int:
         """How many queries a CPU should take at once."""
-        return min(256, max(2 ** (23 if self.shares_work else 20) // self.floats, 2))
+        return min(256, max(2 ** (23 if self.shares_work else 20) // (self.held or self.floats), 2))
 
 
 class Problem:
@@ -80,11 +82,13 @@ class Problem:
 
     def __init__(self, part: Elementary, law: Law, shared: bool, accuracy: Accuracy):
         self.part, self.law, self.shared = part, law, shared
-        self.nodes, self.tolerance, self.calibrated = accuracy
+        self.nodes, self.tolerance, self.on_average, self.for_anchors = accuracy
         self.row = part.prepare(jnp.zeros((1, *law.shape))).shape[1:]
         self.outputs = math.prod(part.shape_of_h(self.row))
         self.closed = jax.eval_shape(lambda: closed_form(part, [law] * part.order, self.row)) is not None
         self.takes_quadrature = not self.closed and isinstance(law, Continuous)
+        self.estimates_error = isinstance(part, POLYNOMIAL | _RANKS)
+        self.dimension = law.dimension if isinstance(law, Continuous) else 0
 
     def methods(self) -> list[Method]:
         part, law = self.part, self.law
@@ -96,17 +100,26 @@ class Problem:
             return [self._listing(len(law.values))]
         assert isinstance(law, Continuous)
         if isinstance(part, POLYNOMIAL):
-            if law.dimension in _SIDES:
-                return [self._on_grid(self._polynomial, grid) for grid in self._grids(law.dimension)]
-            counts = [self.nodes] if self.nodes else [2**16, 2**19]
-            return [self._method(self._polynomial_on_lattice, count, count) for count in counts]
+            return self._for_polynomials()
         ranked = isinstance(part, Concordance) or (isinstance(part, Ranked) and not self.row)
         return (self._for_ranks(law) if ranked else []) or self._for_any(law)
+
+    def _for_polynomials(self) -> list[Method]:
+        """A lattice needs fewer nodes than a grid, but its estimate of the error is right only on average."""
+        simulated = self.on_average and self.shared and self.dimension > 1 and not self.nodes
+        if self.dimension in _SIDES and not simulated:
+            return [self._method(self._polynomial, grid, grid.count) for grid in self._grids()]
+        counts = [2**12, 2**15, 2**18, 2**20] if simulated else [self.nodes] if self.nodes else [2**16, 2**19]
+        held = (4 if self.shared else 16 * math.prod(self.row) + 8 * self.outputs) * sums.CHUNK
+        return [
+            self._method(self._polynomial_on_lattice, count, count)._replace(floats=8 * count, held=held)
+            for count in counts
+        ]
 
     def _for_ranks(self, law: Continuous) -> list[Method]:
         part, k = self.part, self.part.order
         if self.shared and law.dimension == math.prod(self.row):
-            return [self._on_grid(self._ranks, grid) for grid in self._grids(law.dimension)]
+            return [self._method(self._ranks, grid, grid.count) for grid in self._grids()]
         if jax.eval_shape(lambda: by_panels(part, [law] * k, 4)) is not None:
             return [self._method(self._panels, cells, 13 * k * (cells + 1)) for cells in (4, 64)]
         if isinstance(part, _RANKS) and not self.nodes:
@@ -125,9 +138,9 @@ class Problem:
             sides = [self.nodes] if self.nodes else sorted({min(512, most * 2 // 3), most})
             return [self._method(self._table, side, side ** (k - 1))._replace(shares_work=True) for side in sides]
         dimension = law.dimension * (1 if isinstance(self.part, SumOfProducts) else k)
-        counts = [4096 if dimension < 3 else 65521]
+        counts = [4096 if dimension < 3 and not self.for_anchors else 65521]
         # Where the weights depend on the query, they can fall on a few nodes.
-        counts += [8 * counts[0] - 1, 2**19 - 1][: 1 + (dimension < 3)] if self.shared else []
+        counts += [8 * counts[0] - 1, 2**19 - 1][: 1 + (counts == [4096])] if self.shared else []
         return [self._method(self._on_lattice, count, count) for count in ([self.nodes] if self.nodes else counts)]
 
     def _method(self, integrate: Callable[..., Integral], size: Any, count: int) -> Method:
@@ -139,27 +152,20 @@ class Problem:
 
         return Method(centred, 8 * count * (self.part.order * math.prod(self.row) + self.outputs))
 
-    def _on_grid(self, integrate: Callable[..., Integral], grid: Grid) -> Method:
-        method = self._method(integrate, grid, grid.count)
-        return method._replace(grid=grid, on=functools.partial(self._on_grid, integrate)) if self.shared else method
-
-    def _grids(self, dimension: int) -> list[Grid]:
-        if self.calibrated and self.shared:
-            sides = _CALIBRATED_SIDES[dimension]
-            return [
-                Grid(side, dimension, 12 if side > 2000 else 8 if side > 144 or side == sides[-1] else 6)
-                for side in sides
-            ]
+    def _grids(self) -> list[Grid]:
+        dimension = self.dimension
+        if self.on_average and self.shared and not self.nodes:
+            sides = _SIMULATION_SIDES[dimension]
+            return [Grid(side, dimension, 12 if side > 2000 else 8 if side > 144 else 6) for side in sides]
         sides = [round(self.nodes ** (1 / dimension))] if self.nodes else _SIDES[dimension]
         # A posterior needs its nodes close together, and a heavy tail needs them far out.
-        grids = [Grid(side, dimension, 8 if self.shared and side < 2000 else 12) for side in sides]
-        if self.nodes or not self.shared or self.tolerance < 5 * TOLERANCE:
-            return grids
-        # A simulation's test points are seldom far out, so the ends of the first grid can go.
-        return [Grid(sides[0] * 3 // 4, dimension, 6), *grids[1:]]
+        return [Grid(side, dimension, 8 if self.shared and side < 2000 else 12) for side in sides]
 
     def _shaped(self, nodes: Nodes) -> Nodes:
         return nodes._replace(y=nodes.y.reshape(-1, *self.row))
+
+    def _error(self, grid: Grid, terms: Array) -> Array:
+        return grid.error(terms, isinstance(self.law, Continuous) and self.law.blurred, self.on_average)
 
     def _doubt(self, errors: Sequence[Array], least: float = 0) -> Array:
         return largest(jax.lax.stop_gradient(jnp.stack(errors))) / (
@@ -175,30 +181,42 @@ class Problem:
         def integrate(laws: Sequence[Finite]) -> Integral:
             slots = [self._shaped(listed(law)) for law in laws]
             if isinstance(part, SumOfProducts):
-                return _exact(sums.sum_of_products(part, sums.weighted_factors(part, slots)))
+                return _exact(sums.by_factors(part, slots))
             return Integral(sums.over_all_tuples(part, slots), jnp.zeros(()), self._requirements(slots))
 
-        return Method(integrate, 8 * (size // count if self.shared else size) + 8 * count * part.order, self.shared)
+        floats = 8 * (size // count if self.shared else size) + 8 * count * part.order
+        return Method(integrate, floats, shares_work=self.shared)
 
     def _polynomial(self, grid: Grid, laws: Sequence[Continuous]) -> Integral:
         assert isinstance(self.part, SumOfProducts)
         slots = [self._shaped(grid.nodes(law)) for law in laws]
         factors = sums.weighted_factors(self.part, slots)
-        error = jax.vmap(functools.partial(grid.error, blurred=laws[0].blurred))
+        error = jax.vmap(functools.partial(self._error, grid))
         # The weights count too, as a jump in them is hidden from a factor that is 0 there.
         terms = [_relative(f).reshape(-1, grid.count) for slot in factors for f in slot]
         terms += [nodes.weights[None] for nodes in slots]
         doubt = self._doubt([error(each).max() for each in terms])
-        return _exact(sums.sum_of_products(self.part, factors))._replace(doubt=doubt)
+        return _exact(sums.by_factors(self.part, slots))._replace(doubt=doubt)
 
     def _polynomial_on_lattice(self, count: int, laws: Sequence[Continuous]) -> Integral:
-        """The even and the odd nodes are two rules of half the size, whose difference shows the error."""
-        assert isinstance(self.part, SumOfProducts)
-        slots = [self._shaped(transported(law, *lattice(count, law.dimension))) for law in laws]
-        factors = sums.weighted_factors(self.part, slots)
-        signs = 1 - 2 * (jnp.arange(count) % 2)
-        errors = [abs((_relative(f) * signs).sum(-1)).max() for slot in factors for f in slot]
-        return _exact(sums.sum_of_products(self.part, factors))._replace(doubt=self._doubt(errors))
+        part = self.part
+        assert isinstance(part, SumOfProducts)
+        unravel = ravel_pytree(list(part.factors(jnp.zeros(self.row))))[1]
+        centre = laws[0].transport(jnp.zeros(self.dimension))[0] if part.shift_invariant is True else 0
+
+        def with_sizes(y: Array) -> Array:
+            factors = jax.vmap(lambda y: ravel_pytree(part.factors((y - centre).reshape(self.row)))[0])(y)
+            return jnp.hstack([factors, abs(factors)])
+
+        @functools.cache
+        def integrate(slot: int) -> tuple[list[Array], Array]:
+            halves, masses = sums.by_halves(laws[slot], with_sizes, count)
+            (even, odd), sizes = jnp.split(halves, 2, 1)
+            errors = jnp.append((even - odd) / jnp.maximum(sizes.sum(0), 1e-30), masses[0] - masses[1])
+            return unravel(even + odd), largest(abs(errors))
+
+        means, errors = zip(*(integrate([each is law for each in laws].index(True)) for law in laws))
+        return _exact(sums.sum_of_products(part, means))._replace(doubt=self._doubt(errors))
 
     def _panels(self, cells: int, laws: Sequence[Continuous]) -> Integral:
         estimate = by_panels(self.part, laws, cells)
@@ -209,7 +227,7 @@ class Problem:
         slots, cube = [grid.nodes(law.aligned()) for law in laws], (grid.side,) * grid.dimension
         y = slots[0].y.reshape(*cube, -1)
         value, stray = sums.by_rank(self.part, y, [nodes.weights.reshape(cube) for nodes in slots])
-        errors = [grid.error(nodes.weights, laws[0].blurred) for nodes in slots]
+        errors = [self._error(grid, nodes.weights) for nodes in slots]
         return _exact(value)._replace(doubt=self._doubt([stray, *errors]))
 
     def _table(self, side: int, laws: Sequence[Continuous]) -> Integral:
@@ -220,7 +238,7 @@ class Problem:
         sides = [side] * 2 if len(laws) == 2 else [side, round(0.854 * side), round(0.764 * side)]
         grids = [Grid(side, 1, 8, (slot + 0.5) / len(laws)) for slot, side in enumerate(sides)]
         slots = [self._shaped(grid.nodes(law)) for grid, law in zip(grids, laws)]
-        errors = [grid.error(nodes.weights, laws[0].blurred) for grid, nodes in zip(grids, slots)]
+        errors = [self._error(grid, nodes.weights) for grid, nodes in zip(grids, slots)]
         return Integral(
             sums.over_all_tuples(self.part, slots), self._doubt(errors, 1e-3), self._requirements(slots)
         )
@@ -229,11 +247,12 @@ class Problem:
         part, k, dimension = self.part, len(laws), laws[0].dimension
         if isinstance(part, SumOfProducts):
             slots = [self._shaped(transported(law, *lattice(count, dimension))) for law in laws]
-            mean = _exact(sums.sum_of_products(part, sums.weighted_factors(part, slots))).mean
+            mean = _exact(sums.by_factors(part, slots)).mean
             heaviest = jnp.stack([nodes.weights.max() for nodes in slots]).max()
         else:
-            z, log_weights = lattice(count, k * dimension)
-            slots = [self._shaped(transported(*pair, log_weights / k)) for pair in zip(laws, jnp.split(z, k))]
+            z, log_weights, cell = lattice(count, k * dimension)
+            pairs = zip(laws, np.split(z, k))
+            slots = [self._shaped(transported(*pair, log_weights / k, cell)) for pair in pairs]
             mean, heaviest = sums.side_by_side(part, slots)
         return Integral(mean, self._doubt([heaviest], _HEAVIEST), self._requirements(slots))
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import ndtri
 from jaxtyping import Array, ArrayLike, Float
+from scipy.special import ndtri
 
 from .._compiler import stored
 from .._numerics import product
@@ -46,11 +46,12 @@ class Grid(NamedTuple):
         z = jnp.stack(jnp.meshgrid(*[self.axis] * self.dimension, indexing="ij")).reshape(self.dimension, -1)
         return transported(law, z, -(z**2).sum(0) / 2, 2 * self.reach / self.side)
 
-    def error(self, terms: Float[Array, " count"], blurred: bool) -> Float[Array, ""]:
+    def error(self, terms: Float[Array, " count"], blurred: bool, on_average: bool) -> Float[Array, ""]:
         """A bound, in practice, on the error of a sum over the grid.
 
         The error is the integrand's spectrum at the grid's frequency. That cannot be seen, but the spectrum at
-        almost half of it can, and is larger. Mass at the ends shows that the grid is too short.
+        almost half of it can, and is larger. Mass at the ends shows that the grid is too short. A blurred jump's
+        error is below a tenth of its bound on average.
         """
         phases = np.outer(np.arange(self.side), [0.83, 0.96]) * np.pi
         probes = np.column_stack([np.cos(phases), np.sin(phases)])
@@ -67,26 +68,25 @@ class Grid(NamedTuple):
         errors = []
         for seen in map(spectrum, range(self.dimension)):
             ripple = jnp.sqrt(seen[:2] ** 2 + seen[2:4] ** 2).sum(1).max()
-            errors.append((8 * ripple**2 if blurred else ripple / 2) + abs(seen[4]).sum())
+            errors.append(((1 if on_average else 8) * ripple**2 if blurred else ripple / 2) + abs(seen[4]).sum())
         return jnp.stack(errors).max()
 
 
-def lattice(count: int, dimension: int) -> tuple[Float[Array, "dimension count"], Float[Array, " count"]]:
-    """Standard normal nodes and their log-weights."""
+def lattice(count: int, dimension: int) -> tuple[np.ndarray, np.ndarray, float]:
+    """Standard normal nodes, their log-weights, and the width over which to average a jump in a density."""
     cells = np.outer(_generator(count, dimension), np.arange(count)) % count
     # Each coordinate gets an offset of its own, so that no two are ever equal.
-    u = jnp.asarray((cells + (0.5 + np.arange(dimension)[:, None]) / dimension) / count)
-    u = jnp.minimum(u, 1 - 2**-24)
+    u, cell = (cells + (0.5 + np.arange(dimension)[:, None]) / dimension) / count, 2 / count**0.5
     if dimension > 4:  # a product of fading weights would leave few nodes that count
-        return ndtri(u), jnp.zeros(count)
+        return ndtri(u), np.zeros(count), cell
     # These weights fade towards 0 and 1, which makes the integrand periodic.
-    z = jnp.log(u) - jnp.log1p(-u)
-    return z, (-(z**2) / 2 - jnp.log(u * (1 - u))).sum(0)
+    z = np.log(u / (1 - u))
+    return z, (-(z**2) / 2 - np.log(u * (1 - u))).sum(0), cell
 
 
-def transported(law: Law, z: Float[Array, "dimension count"], log_weights: Array, cell: float = 0) -> Nodes:
+def transported(law: Law, z: Float[ArrayLike, "dimension count"], log_weights: ArrayLike, cell: float = 0) -> Nodes:
     assert isinstance(law, Continuous)
-    y, log_ratio = jax.vmap(lambda z: law.transport(z, cell), 1)(z)
+    y, log_ratio = jax.vmap(lambda z: law.transport(z, cell), 1)(jnp.asarray(z, float))
     return Nodes(jnp.asarray(y, float), jax.nn.softmax(stored(log_weights + log_ratio)))
 
 

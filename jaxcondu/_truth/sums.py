@@ -13,9 +13,13 @@ from .._compiler import stored
 from .._contraction.engines.base import ratio
 from .._contraction.fold import before
 from .._numerics import product
+from ..laws._base import Continuous
 from ..statistics import Elementary, KendallTau, Ranked, SumOfProducts
 from ..statistics._base import ONE, Outcome
-from .rules import Nodes
+from .rules import Nodes, lattice
+
+# The nodes of a lattice that are held at once.
+CHUNK = 2048
 
 # Added to the trapezoid rule, these weights on f_{i+j} − f_{i−j} make ∫^{t_i} f exact to order 10.
 _END_CORRECTION = np.array([-505538, 136238, -26442, 2497]) / 7257600
@@ -30,12 +34,52 @@ def weighted_factors(part: SumOfProducts, slots: Sequence[Nodes]) -> list[list[A
     ]
 
 
-def sum_of_products(part: SumOfProducts, factors: list[list[Array]]) -> Array:
+def by_factors(part: SumOfProducts, slots: Sequence[Nodes]) -> Array:
+    return sum_of_products(part, [[terms.sum(-1) for terms in slot] for slot in weighted_factors(part, slots)])
+
+
+def sum_of_products(part: SumOfProducts, means: Sequence[Sequence[Array]]) -> Array:
+    """From each slot's means of the factors."""
     terms = [
-        jnp.asarray(c, float) * math.prod(factors[slot][f].sum(-1) for slot, f in enumerate(term) if f != ONE)
+        jnp.asarray(c, float) * math.prod(means[slot][f] for slot, f in enumerate(term) if f != ONE)
         for term, c in part.terms().items()
     ]
     return sum(terms[1:], terms[0])
+
+
+def by_halves(
+    law: Continuous, features: Callable[[Array], Float[Array, "nodes size"]], count: int
+) -> tuple[Float[Array, "2 size"], Float[Array, "2"]]:
+    """The features' means on a lattice, and its mass, each split between the even nodes and the odd ones.
+
+    Those are two rules of half the size, whose difference shows the error. The nodes come a chunk at a time, so
+    that many queries can share the work on each.
+    """
+    z, log_weights, cell = lattice(count, law.dimension)
+    spare = -count % (2 * CHUNK)
+    z, log_weights = np.pad(z, ((0, 0), (0, spare))), np.pad(log_weights, (0, spare), constant_values=-np.inf)
+    chunks = (
+        z.reshape(len(z), -1, CHUNK, 2).transpose(3, 1, 0, 2),
+        log_weights.reshape(-1, CHUNK, 2).transpose(2, 0, 1),
+    )
+
+    def summed(top: Array, chunk: tuple[Array, Array]) -> tuple[Array, Array]:
+        y, log_ratio = jax.vmap(lambda z: law.transport(z, cell), 1)(chunk[0])
+        columns = stored(jnp.column_stack([features(jnp.asarray(y, float)), jnp.ones(CHUNK)]))
+        logs = stored(chunk[1] + log_ratio)
+        top = jax.lax.stop_gradient(jnp.maximum(top, logs.max()))
+        return top, product("n,nc->c", jnp.exp(logs - top), columns)
+
+    def add(state: tuple[Array, Array], chunk: tuple[Array, Array]) -> tuple[tuple[Array, Array], None]:
+        top, total = summed(state[0], chunk)
+        return (top, state[1] * jnp.exp(state[0] - top) + total), None
+
+    size = jax.eval_shape(features, jnp.zeros((1, *law.shape))).shape[1] + 1
+    start = jnp.array(-1e30), jnp.zeros(size)
+    tops, totals = jax.lax.map(lambda half: jax.lax.scan(jax.checkpoint(add), start, half)[0], chunks)
+    totals *= jnp.exp(tops - tops.max())[:, None]
+    totals /= totals[:, -1].sum()
+    return totals[:, :-1], totals[:, -1]
 
 
 def over_all_tuples(part: Elementary, slots: Sequence[Nodes]) -> Outcome:

@@ -19,8 +19,10 @@ from .._queries import Queries, as_queries
 from ..laws import Law
 from ..models import Model
 from ..statistics import Custom, Elementary, Statistic
-from .ladder import Ladder, Shortcuts
+from .ladder import Ladder
 from .methods import Accuracy
+from .shortcuts import integrate, surrogate_for
+from .surrogate import Surrogate
 
 # A point for each slot, or one for all of them.
 Points = Sequence[Float[Array, "queries d"]]
@@ -47,7 +49,7 @@ class Truth(eqx.Module):
     # Whether the responses are consecutive ones, as in Harel and Puri's (1.2), rather than independent.
     consecutive: bool = eqx.field(static=True, default=False)
     # For each part of the statistic that takes an adaptive quadrature, by its number.
-    shortcuts: dict[int, Shortcuts] = eqx.field(default_factory=dict)
+    surrogates: dict[int, Surrogate | None] = eqx.field(default_factory=dict)
 
     def at(self, points: Points, budget: Budget) -> Target:
         statistic, (points, requirements) = self.statistic, _as_covariates(self.model, points)
@@ -55,7 +57,8 @@ class Truth(eqx.Module):
             slots = [points[slot] for slot in slot_indices(len(points), statistic.order)]
             value = jnp.asarray(jax.vmap(functools.partial(own, statistic))(*slots), float)
             return Target(value, jnp.zeros(len(value)), requirements)
-        parts = [ladder.integrate() for ladder in self._ladders(points, budget)]
+        ladders = enumerate(self._ladders(points, budget))
+        parts = [integrate(ladder, self.surrogates.get(index)) for index, ladder in ladders]
         value, defined = jax.vmap(lambda means: statistic.assemble(iter(means)))([part.mean for part in parts])
         requirements = all_of(requirements, *(part.requirements for part in parts))
         return Target(
@@ -64,14 +67,16 @@ class Truth(eqx.Module):
 
     def prepared(self, likely: Callable[[], Points], queries: int, budget: Budget) -> "Truth":
         """Made quick to evaluate at this many points that are distributed like those of `likely()`."""
-        ladders = [] if self._own else self._ladders(_as_covariates(self.model, likely())[0], budget)
-        found = {index: each for index, ladder in enumerate(ladders) if (each := ladder.shortcuts(queries))}
-        return dataclasses.replace(self, shortcuts=found)
+        if self._own or self.accuracy.nodes:
+            return self
+        ladders = enumerate(self._ladders(_as_covariates(self.model, likely())[0], budget))
+        found = {index: surrogate_for(each, queries) for index, each in ladders if each.problem.takes_quadrature}
+        return dataclasses.replace(self, surrogates=found)
 
     @property
     def latitude(self) -> float:
         """The error by which, once prepared, its values may depend on the number of queries."""
-        return self.accuracy.tolerance if self.shortcuts else 0
+        return self.accuracy.tolerance if self.surrogates else 0
 
     @property
     def _own(self) -> Callable | None:
@@ -85,12 +90,16 @@ class Truth(eqx.Module):
                 [model.consecutive(jnp.stack(points))] if self.consecutive else list(map(model.conditional, points))
             )
 
-        def ladder(index: int, part: Elementary) -> Ladder:
-            summed = Custom(lambda y: part.h(*part.prepare(y)), order=1) if self.consecutive else part
-            known = self.shortcuts.get(index, Shortcuts())
-            return Ladder(summed, laws, model.witness, points[: part.order], self.accuracy, budget, *known)
+        def summary(points: Points) -> Array | None:
+            runs = [jnp.stack(points)] if self.consecutive else [point[None] for point in points]
+            known = [numbers for run in runs if (numbers := model.summary(run)) is not None]
+            return jnp.concatenate(known, dtype=float) if known else None
 
-        return [ladder(*each) for each in enumerate(self.statistic.parts())]
+        def ladder(part: Elementary) -> Ladder:
+            summed = Custom(lambda y: part.h(*part.prepare(y)), order=1) if self.consecutive else part
+            return Ladder(summed, laws, summary, points[: part.order], self.accuracy, budget)
+
+        return list(map(ladder, self.statistic.parts()))
 
 
 def truth(

@@ -11,7 +11,7 @@ from ..laws import Law
 from ..processes import Process
 from ..processes._independent import Independent
 from ..processes._recursions import iterate
-from ._base import Curve, Model, as_curve, as_noise, curve_requirements, evaluate
+from ._base import Curve, Model, as_curve, as_noise, curve_requirements, curve_values, evaluate
 
 
 class Autoregression(Model):
@@ -58,11 +58,14 @@ class Autoregression(Model):
 
     def consecutive(self, points: Array) -> Law:
         """Every response but the last is known, as the next covariate."""
-        known = points.reshape(len(points), -1)[1:, 0]
-        return self.conditional(points[-1]).image(lambda last: jnp.append(known, last))
+        return self.conditional(points[-1]).image(lambda last: jnp.append(_known(points), last))
 
-    def witness(self, point: Array) -> Array:
-        return jnp.append(*self._location_and_scale(point))
+    def summary(self, points: Array) -> Array:
+        return jnp.append(_known(points), curve_values(points[-1:], self.mean, self.scale))
 
     def _location_and_scale(self, point: Array) -> tuple[Array, Array]:
         return evaluate(self.mean, point, "mean", axes=0), evaluate(self.scale, point, "scale", axes=0)
+
+
+def _known(points: Array) -> Array:
+    return points.reshape(len(points), -1)[1:, 0]

@@ -31,10 +31,10 @@ class Model(Simulator[tuple[Array, Array]]):
             "under 'joint' need it. Define `consecutive`, or use the measure 'product'."
         )
 
-    def witness(self, point: Real[Array, "*d"]) -> Array | None:
-        """Cheap numbers that vary with the point at least as quickly as the conditional laws do.
+    def summary(self, points: Real[Array, "k ..."]) -> Real[Array, " numbers"] | None:
+        """A few numbers on which the law of k consecutive responses depends smoothly, and on nothing else.
 
-        Given them, a simulation reads a costly m from a table, wherever that table also gets them right.
+        Given them, a long simulation interpolates a costly m, wherever that proves accurate.
         """
         return None
 
@@ -67,6 +67,12 @@ def evaluate(curve: Curve, row: Array, name: str, axes: int = 1) -> Array:
         kind = ["a scalar", "a scalar or a vector", "a scalar, a vector or a matrix"][axes]
         raise ValueError(f"`{name}` must return {kind} for one row, not shape {value.shape}.")
     return value
+
+
+def curve_values(points: Array, *curves: Curve) -> Array:
+    """Of those that are not constant, in one row. If all are, it holds a 0."""
+    values = [jnp.asarray(curve(point), float).ravel() for curve in curves if callable(curve) for point in points]
+    return jnp.concatenate(values) if values else jnp.zeros(1)
 
 
 def as_noise(noise: Process | None) -> Process:

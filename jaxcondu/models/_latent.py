@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from .._checks import Requirements, is_finite, is_positive, require_instance
+from .._compiler import stored
 from .._inputs import Numbers, as_parameter
 from .._numerics import product
 from ..laws import Gaussian, Law
@@ -63,9 +64,8 @@ class Latent(Model):
         def residual(state: Array) -> Array:
             """XLA:CPU vectorises over nodes only if the signal's columns are split before they meet a point."""
             signal = self._signal(state)
-            entries = zip(
-                *(jnp.broadcast_to(each, signal.shape).ravel() for each in (point, signal, 1 / self.scale))
-            )
+            xs, rates = (jnp.broadcast_to(each, signal.shape).ravel() for each in (point, 1 / self.scale))
+            entries = zip(xs, stored(list(signal.ravel())), rates)
             return jnp.stack([(x - mean) * rate for x, mean, rate in entries]).reshape(signal.shape)
 
         return _observe(prior, residual, noise, columns)
@@ -79,12 +79,9 @@ class Latent(Model):
 
         return _observe(self.state.consecutive(k), residual, self.noise.consecutive(k), columns)
 
-    def witness(self, point: Array) -> Array | None:
-        """The noise smooths the law over its own width, so a wave of a few widths is quick enough."""
-        if (moments := self.noise.marginal().moments()) is None:
-            return None
-        phase = point.ravel() * jnp.sqrt(jnp.diag(jnp.linalg.inv(moments[1]))) / (4 * self.scale)
-        return jnp.append(jnp.sin(phase), jnp.cos(phase))
+    def summary(self, points: Array) -> Array:
+        """Whatever the link does, the noise smooths the law over its own width."""
+        return points.ravel()
 
     def mixing_rate(self) -> ArrayLike:
         return slowest_rate(self.state, self.noise)

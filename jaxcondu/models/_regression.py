@@ -13,7 +13,17 @@ from ..laws import Gaussian, Law
 from ..laws._base import scaled
 from ..processes import Process
 from ..processes._derived import slowest_rate
-from ._base import Curve, Model, as_curve, as_noise, curve_requirements, draw_noise, evaluate, has_columns
+from ._base import (
+    Curve,
+    Model,
+    as_curve,
+    as_noise,
+    curve_requirements,
+    curve_values,
+    draw_noise,
+    evaluate,
+    has_columns,
+)
 
 
 class _LocationScale(Model):
@@ -39,9 +49,6 @@ class _LocationScale(Model):
         if has_columns(self.noise, shape):
             law = law.repeated(shape[0]).image(jnp.transpose)
         return law.image(lambda noise: jax.vmap(self._respond)(points, noise))
-
-    def witness(self, point: Array) -> Array:
-        return jnp.append(*self.location_and_scale(point))
 
     def mixing_rate(self) -> ArrayLike:
         return slowest_rate(self.covariate, self.noise)
@@ -80,6 +87,9 @@ class Regression(_LocationScale):
     def requirements(self) -> Requirements:
         return curve_requirements(self.mean, self.scale)
 
+    def summary(self, points: Array) -> Array:
+        return curve_values(points, self.mean, self.scale)
+
     def location_and_scale(self, point: Array) -> tuple[Array, Array]:
         mean, scale = evaluate(self.mean, point, "mean"), evaluate(self.scale, point, "scale", axes=2)
         shapes = mean.shape, scale.shape[:1], () if scale.ndim == 2 else self.noise.shape
@@ -114,6 +124,9 @@ class Copula(_LocationScale):
 
     def requirements(self) -> Requirements:
         return {"`tau` must lie between -1 and 1.": callable(self.tau) or abs(self.tau) <= 1}
+
+    def summary(self, points: Array) -> Array:
+        return curve_values(points, self.tau)
 
     def location_and_scale(self, point: Array) -> tuple[Array, Array]:
         law = self.noise.marginal()

@@ -1,0 +1,138 @@
+"""Smooth functions of a few numbers, interpolated between scattered anchors wherever that proves accurate.
+
+The kernel is the inverse multiquadric. Leaving an anchor out, which has a closed form (Rippa, 1999), shows the
+error that a fresh point would meet there.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import cho_solve, solve_triangular
+from jaxtyping import Array, Bool, Float, Int
+
+from .._compiler import stored
+from .._numerics import product
+
+# The kernel's widths to try, over a typical point's distance from the centre.
+_WIDTHS = (0.5, 1, 2)
+# An anchor vouches for the points that are as near as this many other anchors, if their errors are all small.
+_NEIGHBOURS = 8
+# The errors to put up with in rare places, over the one that is allowed on average.
+_EXCESSES = (1, 2, 4, 8)
+
+
+class Frame(NamedTuple):
+    """Coordinates in which the likely points have unit spread, and no heavy tails."""
+
+    centre: Float[Array, " numbers"]
+    unit: Float[Array, " numbers"]
+
+    @classmethod
+    def of(cls, likely: Float[Array, "points numbers"]) -> "Frame":
+        low, centre, high = jnp.nanquantile(likely[:1024], jnp.array([0.16, 0.5, 0.84]), 0)
+        # The first serves a number that is seldom off its centre, and the second one that never is.
+        least = jnp.nanmean(abs(likely - centre), 0) / 8 + 1e-5 * abs(centre) + jnp.finfo(likely.dtype).tiny
+        return cls(centre, jnp.maximum((high - low) / 2, least))
+
+    def place(self, points: Float[Array, "points numbers"]) -> Float[Array, "numbers points"]:
+        return stored(6 * jnp.arcsinh((points - self.centre) / (6 * self.unit)).T)
+
+
+class Surrogate(NamedTuple):
+    frame: Frame
+    anchors: Float[Array, "numbers anchors"]
+    # The square of the distance within which each anchor vouches for a point, or −1.
+    reach: Float[Array, " anchors"]
+    width: Float[Array, ""]
+    # The kernels interpolate what a plane leaves over.
+    plane: Float[Array, "numbers+1 columns"]
+    coefficients: Float[Array, "anchors columns"]
+    # The mean error at the points vouched for, over what is allowed.
+    doubt: Float[Array, ""]
+    # The most that it may be at the other points, which is the more the rarer they are.
+    excess: Float[Array, ""]
+
+    def at(self, points: Float[Array, "points numbers"], columns: slice) -> tuple[Array, Bool[Array, " points"]]:
+        """These columns' values, and whether an anchor vouches for them."""
+        places = self.frame.place(points)
+        squares = stored(squared_distances(places, self.anchors))
+        values = product("pa,ac->pc", _kernel(squares, self.width), self.coefficients[:, columns])
+        return product("pn,nc->pc", _affine(places), self.plane[:, columns]) + values, (self.reach - squares).max(
+            1
+        ) >= 0
+
+
+def choose_anchors(likely: Float[Array, "numbers points"], count: int) -> tuple[Int[Array, " count"], Array]:
+    """A sample that favours the tails, and the share of the likely points that each of its members stands for."""
+    numbers, points = likely.shape
+    density = jnp.nan_to_num(jnp.exp(-squared_distances(likely, likely[:, :256]) * (8 / numbers))).mean(1)
+    rarity = jnp.where(jnp.isfinite(likely).all(0), (density + 1e-4) ** -0.7, 0)
+    # Multiples of the golden ratio, in place of random draws, leave no gaps along the first axis.
+    order, draws = jnp.argsort(likely[0]), np.arange(1, points + 1) * (5**0.5 - 1) / 2 % 1
+    priorities, places = jax.lax.top_k(rarity[order] / draws, count)
+    shares = jnp.maximum(priorities[-1] / rarity[order[places]], 1)
+    return order[places], shares / shares.sum()
+
+
+def fit(
+    frame: Frame,
+    anchors: Float[Array, "numbers anchors"],
+    shares: Float[Array, " anchors"],
+    values: Float[Array, "anchors columns"],
+    judge: Callable[[Float[Array, "anchors columns"]], Float[Array, " anchors"]],
+) -> Surrogate:
+    """`judge` turns predictions of the values into errors over what is allowed. Unknown values are NaN."""
+    known = jnp.isfinite(values).all(1)
+    plane, rest = _detrended(anchors, values, known)
+    squares = stored(squared_distances(anchors, anchors))
+    closeness, neighbours = jax.lax.top_k(-squares, _NEIGHBOURS + 1)
+
+    def attempt(width: Array) -> tuple[Array, Array]:
+        # The ridge outweighs the rounding of the kernel in float32.
+        identity, ridge = jnp.eye(len(values)), 1e-6 * len(values) ** 0.5
+        gram = jnp.where(known & known[:, None], _kernel(squares, width), identity) + ridge * identity
+        root = jnp.linalg.cholesky(gram, symmetrize_input=False)
+        coefficients = cho_solve((root, True), rest)
+        precisions = (solve_triangular(root, identity, lower=True) ** 2).sum(0)
+        # The first term is rounding, which a fresh point meets too.
+        misses = product("ab,bc->ac", gram, coefficients) - rest - coefficients / precisions[:, None]
+        errors = judge(values + misses)[neighbours].mean(1)
+        return coefficients, jnp.nan_to_num(errors, nan=jnp.inf)
+
+    widths, excesses = (
+        jnp.array(_WIDTHS) * jnp.sqrt(product("na,a->", anchors**2, shares) + 1e-3),
+        jnp.array(_EXCESSES),
+    )
+    coefficients, errors = jax.lax.map(attempt, widths)
+    best = product("wa,a->w", jnp.minimum(errors, excesses[-1]), shares).argmin()
+    accepted = errors[best] <= excesses[:, None]
+    doubts = jnp.where(accepted, shares * errors[best], 0).sum(1) / (accepted * shares).sum(1)
+    chosen = jnp.maximum((doubts <= 0.7).sum() - 1, 0)
+    reach = jnp.where(accepted[chosen], 1e-10 - closeness[:, -1], -1)
+    excess = jnp.maximum(0.25 / shares.sum(where=~accepted[chosen]), 1)
+    return Surrogate(frame, anchors, reach, widths[best], plane, coefficients[best], doubts[chosen], excess)
+
+
+def _detrended(anchors: Array, values: Array, known: Bool[Array, " anchors"]) -> tuple[Array, Array]:
+    """The least-squares plane through the known values, and their residuals."""
+    level = values.mean(0, where=known[:, None])
+    design, centred = (jnp.where(known[:, None], each, 0) for each in (_affine(anchors), values - level))
+    gram = product("an,am->nm", design, design) + jnp.eye(design.shape[1])
+    plane = jnp.linalg.solve(gram, product("an,ac->nc", design, centred))
+    return plane.at[0].add(level), centred - product("an,nc->ac", design, plane)
+
+
+def _affine(places: Float[Array, "numbers points"]) -> Float[Array, "points numbers+1"]:
+    return jnp.pad(places.T, ((0, 0), (1, 0)), constant_values=1)
+
+
+def squared_distances(a: Float[Array, "numbers rows"], b: Float[Array, "numbers columns"]) -> Array:
+    return functools.reduce(jnp.add, ((each[:, None] - other) ** 2 for each, other in zip(a, b)))
+
+
+def _kernel(squares: Array, width: Array) -> Array:
+    return jax.lax.rsqrt(1 + squares * width**-2)
