@@ -28,6 +28,8 @@ from .models import Model
 from .statistics import Label
 from .statistics._base import Outcome
 
+REFERENCE_POINTS = 2**16
+
 
 class ErrorRate(NamedTuple):
     """The result of `error_rate`."""
@@ -56,7 +58,7 @@ def error_rate(
     replicates: int,
     measure: str | None = None,
     points: int = 256,
-    reference_points: int = 2**16,
+    reference_points: int = REFERENCE_POINTS,
     nodes: int | None = None,
     batch_size: int | None = None,
     budget: Budget = DEFAULT_BUDGET,
@@ -100,7 +102,7 @@ def _error_rate(
         error, for_labels = rule_error(outcome, chances.value)
         return (error, undefined_share(outcome)), requirements | for_labels
 
-    chances = truth_for(label, model, design, replicates, budget, fresh_tuple=True)
+    chances = truth_for(label, model, design, replicates, budget, reference_points)
     (losses, undefined), requirements = over_replicates(score, key, chances, design, replicates, budget)
     floors, for_floors = references(key, chances, design, reference_points, budget)
     rate = ErrorRate(losses.mean(), standard_error(losses), *floors, losses, undefined.mean())
@@ -118,9 +120,10 @@ def references(
     key: PRNGKeyArray, chances: Truth, design: Design, count: int, budget: Budget
 ) -> tuple[tuple[Array, Array, Array], Requirements]:
     """L*, the limit of L_n, and the larger of their standard errors."""
-    independent = chances.consecutive and Truth(chances.statistic, chances.model, design.accuracy)
     # No replicate has the last number.
     key, design = jax.random.fold_in(key, jnp.uint32(2**32 - 1)), design._replace(points=min(count, 2048))
+    groups = -(-count // design.points)
+    independent = chances.consecutive and truth_for(chances.statistic, chances.model, design, groups, budget)
 
     def group(index: Array) -> tuple[Array, Array, Array, Requirements]:
         points = draw_points(key, chances.model, design, index)
@@ -129,7 +132,7 @@ def references(
         limit = _errors(decide((m.value, jnp.ones_like(m.value, bool)))[0], own.value)
         return 1 - own.value.max(1), limit, largest(jnp.stack([own.doubt, m.doubt])), own.requirements
 
-    bayes, limit, doubts, requirements = map_tiles(group, jnp.arange(-(-count // design.points)), 1)
+    bayes, limit, doubts, requirements = map_tiles(group, jnp.arange(groups), 1)
     error = jnp.maximum(standard_error(bayes.ravel()), standard_error(limit.ravel()))
     return (bayes.mean(), limit.mean(), error), requirements | trusted(doubts.mean())
 

@@ -91,12 +91,15 @@ def draw_points(key: PRNGKeyArray, model: Model, design: Design, index: Array) -
 
 
 def truth_for(
-    statistic: Statistic, model: Model, design: Design, replicates: int, budget: Budget, fresh_tuple: bool = False
+    statistic: Statistic, model: Model, design: Design, replicates: int, budget: Budget, reference_points: int = 0
 ) -> Truth:
-    """m, ready for these replicates. With `fresh_tuple`, the responses at a point of "joint" are consecutive."""
-    truth = Truth(statistic, model, design.accuracy, fresh_tuple and design.measure == "joint")
+    """m, ready for these replicates.
+
+    Only an error rate has `reference_points`. Its responses at a point of "joint" are consecutive ones.
+    """
+    truth = Truth(statistic, model, design.accuracy, reference_points > 0 and design.measure == "joint")
     likely = functools.partial(draw_points, jax.random.key(0), model, design._replace(points=2**14), jnp.array(0))
-    return truth.prepared(likely, replicates * design.points, budget)
+    return truth.prepared(likely, replicates * design.points + reference_points, budget)
 
 
 def each_truth(truth: Truth, points: Points, budget: Budget) -> Target:

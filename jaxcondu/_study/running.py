@@ -18,6 +18,7 @@ from jax.sharding import Mesh
 from jaxtyping import PRNGKeyArray
 
 from .._budget import Budget
+from .._error_rate import REFERENCE_POINTS
 from .._truth import Truth
 from ..statistics import Label
 from . import stages
@@ -136,7 +137,9 @@ class Group:
         """L*, the limit of L_n and their error, which do not depend on the weights."""
         assert isinstance(cell.statistic, Label)
         if (name := cell.name.statistic) not in self._floors:
-            self._floors[name] = stages.error_floors(self.key, self.truth(cell), cell.design, 2**16, self.budget)
+            self._floors[name] = stages.error_floors(
+                self.key, self.truth(cell), cell.design, REFERENCE_POINTS, self.budget
+            )
         return self._floors[name]
 
     def run_round(self, ledgers: Sequence[Ledger]) -> None:
@@ -162,9 +165,9 @@ class Group:
 
     def truth(self, cell: Cell) -> Truth:
         if (name := cell.name.statistic) not in self._truths:
-            labels = isinstance(cell.statistic, Label)
+            references = REFERENCE_POINTS if isinstance(cell.statistic, Label) else 0
             self._truths[name] = stages.prepared_truth(
-                cell.statistic, cell.model, cell.design, self.replicates, self.budget, labels
+                cell.statistic, cell.model, cell.design, self.replicates, self.budget, references
             )
         return self._truths[name]
 

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
@@ -23,7 +22,7 @@ from ..statistics._concordance import Concordance
 from . import sums
 from .closed import closed_form
 from .panels import by_panels
-from .rules import Grid, Nodes, lattice, listed, transported
+from .rules import REACH, Grid, Nodes, lattice, listed, transported
 
 TOLERANCE = 1e-4
 
@@ -141,7 +140,11 @@ class Problem:
         counts = [4096 if dimension < 3 and not self.for_anchors else 65521]
         # Where the weights depend on the query, they can fall on a few nodes.
         counts += [8 * counts[0] - 1, 2**19 - 1][: 1 + (counts == [4096])] if self.shared else []
-        return [self._method(self._on_lattice, count, count) for count in ([self.nodes] if self.nodes else counts)]
+        counts = [self.nodes] if self.nodes else counts
+        if isinstance(self.part, SumOfProducts):
+            return [self._method(self._separately, count, count) for count in counts]
+        held = (2 + self.outputs) * sums.CHUNK
+        return [self._method(self._side_by_side, count, count)._replace(held=held) for count in counts]
 
     def _method(self, integrate: Callable[..., Integral], size: Any, count: int) -> Method:
         def centred(laws: Sequence[Continuous]) -> Integral:
@@ -156,10 +159,10 @@ class Problem:
         dimension = self.dimension
         if self.on_average and self.shared and not self.nodes:
             sides = _SIMULATION_SIDES[dimension]
-            return [Grid(side, dimension, 12 if side > 2000 else 8 if side > 144 else 6) for side in sides]
+            return [Grid(side, dimension, REACH if side > 2000 else 8 if side > 144 else 6) for side in sides]
         sides = [round(self.nodes ** (1 / dimension))] if self.nodes else _SIDES[dimension]
         # A posterior needs its nodes close together, and a heavy tail needs them far out.
-        return [Grid(side, dimension, 8 if self.shared and side < 2000 else 12) for side in sides]
+        return [Grid(side, dimension, 8 if self.shared and side < 2000 else REACH) for side in sides]
 
     def _shaped(self, nodes: Nodes) -> Nodes:
         return nodes._replace(y=nodes.y.reshape(-1, *self.row))
@@ -243,18 +246,18 @@ class Problem:
             sums.over_all_tuples(self.part, slots), self._doubt(errors, 1e-3), self._requirements(slots)
         )
 
-    def _on_lattice(self, count: int, laws: Sequence[Continuous]) -> Integral:
-        part, k, dimension = self.part, len(laws), laws[0].dimension
-        if isinstance(part, SumOfProducts):
-            slots = [self._shaped(transported(law, *lattice(count, dimension))) for law in laws]
-            mean = _exact(sums.by_factors(part, slots)).mean
-            heaviest = jnp.stack([nodes.weights.max() for nodes in slots]).max()
-        else:
-            z, log_weights, cell = lattice(count, k * dimension)
-            pairs = zip(laws, np.split(z, k))
-            slots = [self._shaped(transported(*pair, log_weights / k, cell)) for pair in pairs]
-            mean, heaviest = sums.side_by_side(part, slots)
-        return Integral(mean, self._doubt([heaviest], _HEAVIEST), self._requirements(slots))
+    def _separately(self, count: int, laws: Sequence[Continuous]) -> Integral:
+        assert isinstance(self.part, SumOfProducts)
+        slots = self._on_lattice(count, laws)
+        doubt = self._doubt([nodes.weights.max() for nodes in slots], _HEAVIEST)
+        return _exact(sums.by_factors(self.part, slots))._replace(doubt=doubt)
+
+    def _side_by_side(self, count: int, laws: Sequence[Continuous]) -> Integral:
+        mean, heaviest = sums.side_by_side(self.part, laws, self.row, count)
+        return Integral(mean, self._doubt([heaviest], _HEAVIEST), self._requirements(self._on_lattice(1024, laws)))
+
+    def _on_lattice(self, count: int, laws: Sequence[Continuous]) -> list[Nodes]:
+        return [self._shaped(transported(law, *lattice(count, self.dimension))) for law in laws]
 
     def _requirements(self, slots: Sequence[Nodes]) -> Requirements:
         return all_of(*(self.part.response_requirements(nodes.y) for nodes in slots))

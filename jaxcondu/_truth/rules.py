@@ -19,6 +19,9 @@ from .._numerics import product
 from ..laws import Finite, Law
 from ..laws._base import Continuous
 
+# Further out, float32 holds neither the normal tail nor the powers of a heavy-tailed value.
+REACH = 12
+
 
 class Nodes(NamedTuple):
     y: Float[Array, "count ..."]
@@ -81,13 +84,19 @@ def lattice(count: int, dimension: int) -> tuple[np.ndarray, np.ndarray, float]:
         return ndtri(u), np.zeros(count), cell
     # These weights fade towards 0 and 1, which makes the integrand periodic.
     z = np.log(u / (1 - u))
-    return z, (-(z**2) / 2 - np.log(u * (1 - u))).sum(0), cell
+    return z.clip(-REACH, REACH), (-(z**2) / 2 - np.log(u * (1 - u))).sum(0), cell
 
 
 def transported(law: Law, z: Float[ArrayLike, "dimension count"], log_weights: ArrayLike, cell: float = 0) -> Nodes:
+    y, log_ratio = at_nodes(law, z, cell)
+    return Nodes(y, jax.nn.softmax(stored(log_weights + log_ratio)))
+
+
+def at_nodes(law: Law, z: Float[ArrayLike, "dimension count"], cell: float) -> tuple[Array, Float[Array, " count"]]:
+    """The law's values, and the logarithms of its weights for them."""
     assert isinstance(law, Continuous)
     y, log_ratio = jax.vmap(lambda z: law.transport(z, cell), 1)(jnp.asarray(z, float))
-    return Nodes(jnp.asarray(y, float), jax.nn.softmax(stored(log_weights + log_ratio)))
+    return jnp.asarray(y, float), jnp.asarray(log_ratio)
 
 
 def listed(law: Law) -> Nodes:

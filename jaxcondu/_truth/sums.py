@@ -11,15 +11,18 @@ from jaxtyping import Array, Float
 
 from .._compiler import stored
 from .._contraction.engines.base import ratio
+from .._contraction.engines.unrolling import unrolled
 from .._contraction.fold import before
 from .._numerics import product
 from ..laws._base import Continuous
 from ..statistics import Elementary, KendallTau, Ranked, SumOfProducts
 from ..statistics._base import ONE, Outcome
-from .rules import Nodes, lattice
+from .rules import Nodes, at_nodes, lattice
 
 # The nodes of a lattice that are held at once.
 CHUNK = 2048
+# The logarithms of a law's weights for those nodes, and the sums for any weights.
+Chunk = tuple[Float[Array, " nodes"], Callable[[Array], Float[Array, " size"]]]
 
 # Added to the trapezoid rule, these weights on f_{i+j} − f_{i−j} make ∫^{t_i} f exact to order 10.
 _END_CORRECTION = np.array([-505538, 136238, -26442, 2497]) / 7257600
@@ -52,34 +55,63 @@ def by_halves(
 ) -> tuple[Float[Array, "2 size"], Float[Array, "2"]]:
     """The features' means on a lattice, and its mass, each split between the even nodes and the odd ones.
 
-    Those are two rules of half the size, whose difference shows the error. The nodes come a chunk at a time, so
-    that many queries can share the work on each.
+    Those are two rules of half the size, whose difference shows the error.
     """
-    z, log_weights, cell = lattice(count, law.dimension)
-    spare = -count % (2 * CHUNK)
-    z, log_weights = np.pad(z, ((0, 0), (0, spare))), np.pad(log_weights, (0, spare), constant_values=-np.inf)
-    chunks = (
-        z.reshape(len(z), -1, CHUNK, 2).transpose(3, 1, 0, 2),
-        log_weights.reshape(-1, CHUNK, 2).transpose(2, 0, 1),
-    )
 
-    def summed(top: Array, chunk: tuple[Array, Array]) -> tuple[Array, Array]:
-        y, log_ratio = jax.vmap(lambda z: law.transport(z, cell), 1)(chunk[0])
-        columns = stored(jnp.column_stack([features(jnp.asarray(y, float)), jnp.ones(CHUNK)]))
-        logs = stored(chunk[1] + log_ratio)
-        top = jax.lax.stop_gradient(jnp.maximum(top, logs.max()))
-        return top, product("n,nc->c", jnp.exp(logs - top), columns)
+    def chunk(z: Array, cell: float) -> Chunk:
+        y, log_ratio = at_nodes(law, z, cell)
+        columns = stored(jnp.column_stack([features(y), jnp.ones(CHUNK)]))
+        return log_ratio, lambda weights: product("n,nc->c", weights, columns)
 
-    def add(state: tuple[Array, Array], chunk: tuple[Array, Array]) -> tuple[tuple[Array, Array], None]:
-        top, total = summed(state[0], chunk)
-        return (top, state[1] * jnp.exp(state[0] - top) + total), None
-
-    size = jax.eval_shape(features, jnp.zeros((1, *law.shape))).shape[1] + 1
-    start = jnp.array(-1e30), jnp.zeros(size)
-    tops, totals = jax.lax.map(lambda half: jax.lax.scan(jax.checkpoint(add), start, half)[0], chunks)
-    totals *= jnp.exp(tops - tops.max())[:, None]
+    totals = _in_chunks(chunk, count, law.dimension)
     totals /= totals[:, -1].sum()
     return totals[:, :-1], totals[:, -1]
+
+
+def side_by_side(
+    part: Elementary, laws: Sequence[Continuous], row: tuple[int, ...], count: int
+) -> tuple[Outcome, Array]:
+    """Where each node of a lattice is a tuple. The heaviest one's weight comes too."""
+
+    def at_node(z: Array, cell: float) -> tuple[list[Array], tuple, list[Array]]:
+        ys, log_ratios = zip(*(law.transport(own, cell) for law, own in zip(laws, jnp.split(z, len(laws)))))
+        ys = [jnp.asarray(y, float).reshape(row) for y in ys]
+        value = unrolled(part.h, *ys).ravel()
+        return ys, log_ratios, list(value) if len(value) <= 8 else [value]
+
+    def chunk(z: Array, cell: float) -> Chunk:
+        slots, log_ratios, values = jax.vmap(lambda z: at_node(jnp.stack(z), cell))(stored(list(z)))
+        eligible = [each[slot] for slot, y in enumerate(slots) if (each := part.eligible(y)) is not None]
+
+        def total(weights: Array) -> Array:
+            kept = math.prod(eligible, start=weights)
+            return jnp.hstack([*(product("n...,n->...", each, kept) for each in values), kept.sum(), weights.sum()])
+
+        return sum(log_ratios[1:], log_ratios[0]), total
+
+    totals = _in_chunks(chunk, count, len(laws) * laws[0].dimension).sum(0)
+    return ratio(totals[:-2].reshape(part.shape_of_h(row)), totals[-2]), 1 / totals[-1]
+
+
+def _in_chunks(chunk: Callable[[Array, float], Chunk], count: int, dimension: int) -> Float[Array, "2 size"]:
+    """Weighted sums over a lattice's even nodes and over its odd ones, where the heaviest node has weight 1.
+
+    The nodes come a chunk at a time, so that many queries can share the work on each.
+    """
+    z, log_weights, cell = lattice(count, dimension)
+    index = np.arange(count + -count % (2 * CHUNK)).reshape(-1, CHUNK, 2).transpose(2, 0, 1)
+    chunks = np.moveaxis(z[:, index % count], 0, 2), np.where(index < count, log_weights[index % count], -np.inf)
+
+    def add(state: tuple[Array, Array], nodes: tuple[Array, Array]) -> tuple[tuple[Array, Array], None]:
+        log_ratio, total = chunk(nodes[0], cell)
+        logs = stored(nodes[1] + log_ratio)
+        top = jax.lax.stop_gradient(jnp.maximum(state[0], logs.max()))
+        return (top, state[1] * jnp.exp(state[0] - top) + total(jnp.exp(logs - top))), None
+
+    size = jax.eval_shape(lambda: chunk(jnp.zeros((dimension, CHUNK)), cell)[1](jnp.zeros(CHUNK))).shape
+    start = jnp.array(-1e30), jnp.zeros(size)
+    tops, totals = jax.lax.map(lambda half: jax.lax.scan(jax.checkpoint(add), start, half)[0], chunks)
+    return totals * jnp.exp(tops - tops.max())[:, None]
 
 
 def over_all_tuples(part: Elementary, slots: Sequence[Nodes]) -> Outcome:
@@ -94,17 +126,6 @@ def over_all_tuples(part: Elementary, slots: Sequence[Nodes]) -> Outcome:
         total = product("n,n...->...", weights, total) if slot == 0 else (total.T * weights).sum(-1).T
         mass *= weights.sum()
     return ratio(total, mass)
-
-
-def side_by_side(part: Elementary, slots: Sequence[Nodes]) -> tuple[Outcome, Array]:
-    """Where the i-th nodes of all slots form one tuple. The heaviest tuple's weight comes too."""
-    weights = math.prod((nodes.weights for nodes in slots[1:]), start=slots[0].weights)
-    heaviest = weights.max() / weights.sum()
-    for slot, (y, _) in enumerate(slots):
-        if (eligible := part.eligible(y)) is not None:
-            weights *= eligible[slot]
-    values = jax.vmap(part.h, out_axes=-1)(*(y for y, _ in slots))
-    return ratio(product("...n,n->...", values, weights), weights.sum()), heaviest
 
 
 def by_rank(part: Elementary, y: Float[Array, "*sides columns"], weights: Sequence[Array]) -> tuple[Array, Array]:

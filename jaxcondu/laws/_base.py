@@ -1,6 +1,7 @@
 """What `truth` asks of a law, and the laws that are derived from another."""
 
 import abc
+import functools
 from collections.abc import Callable
 
 import equinox as eqx
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import block_diag
 from jaxtyping import Array, ArrayLike, Float
 
+from .._compiler import stored
 from .._numerics import product
 
 Value = Float[Array, "*shape"]
@@ -17,6 +19,9 @@ MeanAndCovariance = tuple[Value, Float[Array, "size size"]]
 # A value, and the logarithm of a weight for it, up to a constant.
 Node = tuple[Value, Float[ArrayLike, ""]]
 LogLikelihood = Callable[[Value], Float[Array, ""]]
+
+# XLA:CPU vectorises over nodes only if a vector's entries are split before they meet a query's numbers.
+_SHORT = 4
 
 
 class Law(eqx.Module):
@@ -157,7 +162,7 @@ class Affine(Derived):
 
     def transport(self, z: Array, cell: float = 0) -> Node:
         y, log_ratio = self.base.transport(z, cell)
-        return self.location + scaled(self.scale, y), log_ratio
+        return moved(y, self.location, self.scale), log_ratio
 
     def affine(self, location: ArrayLike, scale: ArrayLike) -> Continuous:
         """As one step, so that a large location can be taken off again without losing digits."""
@@ -202,7 +207,7 @@ class Repeated(Derived):
 
     def transport(self, z: Array, cell: float = 0) -> Node:
         y, log_ratio = jax.vmap(lambda z: self.base.transport(z, cell))(z.reshape(self.count, -1))
-        return y, jnp.sum(log_ratio)
+        return jnp.stack(stored(list(y))) if self.count <= _SHORT else y, jnp.sum(log_ratio)
 
     def moments(self) -> MeanAndCovariance | None:
         moments = self.base.moments()
@@ -230,6 +235,17 @@ def independent_log_density(law: Law, values: Array, blur: Array | None) -> Floa
 
 def scaled(scale: Array, value: Array) -> Array:
     return product("ij,j->i", scale, value.reshape(-1).astype(scale.dtype)) if scale.ndim == 2 else scale * value
+
+
+def moved(value: Array, location: Array, scale: Array) -> Array:
+    """location + scale·value."""
+    if value.ndim != 1 or len(value) > _SHORT or location.ndim > 1:
+        return location + scaled(scale, value)
+    if scale.ndim == 2:
+        terms = [functools.reduce(jnp.add, map(jnp.multiply, row, value)) for row in scale]
+    else:
+        terms = list(map(jnp.multiply, jnp.broadcast_to(scale, value.shape), value))
+    return jnp.stack(list(map(jnp.add, jnp.broadcast_to(location, len(terms)), terms)))
 
 
 def affine_moments(moments: MeanAndCovariance, location: Array, scale: Array) -> MeanAndCovariance:

@@ -10,7 +10,7 @@ from jax.scipy.special import erfc
 from jaxtyping import Array, ArrayLike, Float
 
 from .._numerics import only_where, product
-from ._base import Continuous, MeanAndCovariance, Node, Value, scaled
+from ._base import Continuous, MeanAndCovariance, Node, Value, moved, scaled
 
 
 class Gaussian(Continuous):
@@ -45,7 +45,7 @@ class Gaussian(Continuous):
         return only_where(variance > 0, jnp.sqrt, variance, 0)
 
     def transport(self, z: Array, cell: float = 0) -> Node:
-        return self.mean + _apply(self.root, z).reshape(self.shape), 0.0
+        return moved(z, self.mean.ravel(), self.root).reshape(self.shape), 0.0
 
     def aligned(self) -> Continuous:
         margins = Gaussian(self.mean, self.deviation)
