@@ -55,7 +55,7 @@ class Ladder:
 
         most = self.budget.capacity(method.held or method.floats, method.tile)
         # A few hard queries must not cost as much as all of them would.
-        few = most if pending is None or method.shares_work else max(8, len(pending) // 32)
+        few = most if pending is None or method.shares_work else max(8, len(pending) // 32, 2**18 // method.floats)
         return map_pending(one, self.points, pending, min(most, few))
 
 

@@ -21,7 +21,7 @@ from ..statistics._base import Outcome
 from ..statistics._concordance import Concordance
 from . import sums
 from .closed import closed_form
-from .panels import by_panels
+from .panels import FINE, PLAIN, ROUGH, Panelling, by_panels
 from .rules import REACH, Grid, Nodes, lattice, listed, transported
 
 TOLERANCE = 1e-4
@@ -119,8 +119,9 @@ class Problem:
         part, k = self.part, self.part.order
         if self.shared and law.dimension == math.prod(self.row):
             return [self._method(self._ranks, grid, grid.count) for grid in self._grids()]
-        if jax.eval_shape(lambda: by_panels(part, [law] * k, 4)) is not None:
-            return [self._method(self._panels, cells, 13 * k * (cells + 1)) for cells in (4, 64)]
+        if jax.eval_shape(lambda: by_panels(part, [law] * k, PLAIN)) is not None:
+            rules = [ROUGH, PLAIN, FINE] if self.on_average else [PLAIN, FINE]
+            return [self._method(self._panels, rule, len(rule.levels) * k * (rule.cells + 1)) for rule in rules]
         if isinstance(part, _RANKS) and not self.nodes:
             raise ValueError(
                 f"The truth of {type(part).__name__} cannot be had to {TOLERANCE} under this law, whose columns "
@@ -221,8 +222,8 @@ class Problem:
         means, errors = zip(*(integrate([each is law for each in laws].index(True)) for law in laws))
         return _exact(sums.sum_of_products(part, means))._replace(doubt=self._doubt(errors))
 
-    def _panels(self, cells: int, laws: Sequence[Continuous]) -> Integral:
-        estimate = by_panels(self.part, laws, cells)
+    def _panels(self, rule: Panelling, laws: Sequence[Continuous]) -> Integral:
+        estimate = by_panels(self.part, laws, rule)
         assert estimate is not None
         return _exact(estimate[0])._replace(doubt=self._doubt(estimate[1:]))
 

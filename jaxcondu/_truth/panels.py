@@ -5,6 +5,7 @@ panel is smooth and short for all of them. Trapezoid sums within the panels are 
 """
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,32 +16,41 @@ from .. import statistics
 from .._compiler import stored, together
 from ..laws._base import Continuous
 
-# The cuts, in standard normal units.
-_LEVELS = np.array([-9, -6, -4.5, -3.2, -2, -1, 0, 1, 2, 3.2, 4.5, 6, 9])
+
+class Panelling(NamedTuple):
+    # The cuts, in standard normal units.
+    levels: tuple[float, ...]
+    # In each panel.
+    cells: int
+
+
+ROUGH = Panelling((-6, -3.2, -1.5, 0, 1.5, 3.2, 6), 4)
+PLAIN = Panelling((-9, -6, -4.5, -3.2, -2, -1, 0, 1, 2, 3.2, 4.5, 6, 9), 4)
+FINE = PLAIN._replace(cells=64)
 
 # A value and an estimate of its error.
 Estimate = tuple[Array, Array]
 
 
-def by_panels(statistic: statistics.Elementary, laws: Sequence[Continuous], cells: int) -> Estimate | None:
-    """With this many cells in each panel, if the statistic is a built-in one and the columns are independent."""
+def by_panels(statistic: statistics.Elementary, laws: Sequence[Continuous], rule: Panelling) -> Estimate | None:
+    """If the statistic is a built-in one and the columns are independent."""
     split = [[law] if law.dimension == 1 and not law.shape else law.columns() for law in laws]
     if None in split:
         return None
     u, *others = zip(*(columns for columns in split if columns))
 
     def signs(second: int) -> Estimate:
-        (a, error_a), (b, error_b) = _mean_sign(u[:2], cells), _mean_sign(others[0][::second], cells)
+        (a, error_a), (b, error_b) = _mean_sign(u[:2], rule), _mean_sign(others[0][::second], rule)
         return a * b, error_a + error_b
 
     match statistic:
         case statistics.Greater():
-            sign, error = _mean_sign(u, cells)
+            sign, error = _mean_sign(u, rule)
             return (1 + sign) / 2, error / 2
         case statistics.Maximum():
-            return _Panels(u, cells).maximum()
+            return _Panels(u, rule).maximum()
         case statistics.GiniMeanDifference():
-            return _Panels(u, cells).distance()
+            return _Panels(u, rule).distance()
         case statistics.KendallTau():
             tau, error = signs(1)
             untied = [_untied(column) for column in (u, others[0])]
@@ -61,12 +71,13 @@ def _untied(laws: Sequence[Continuous]) -> Array:
 
 
 class _Panels:
-    def __init__(self, laws: Sequence[Continuous], cells: int):
+    def __init__(self, laws: Sequence[Continuous], rule: Panelling):
+        levels, cells = np.array(rule.levels), rule.cells
         middle = jax.lax.stop_gradient(jnp.stack([_quantiles(law, np.array([-1, 0, 1])) for law in laws]))
         self.centre, spread = middle[:, 1].max(), abs(middle[:, 2] - middle[:, 0]).max()
         self.unit = jnp.where(spread > 0, spread, 1)
         laws = [law.affine(-self.centre, 1) for law in laws]
-        cuts = [_quantiles(law, _LEVELS) for law in laws]
+        cuts = [_quantiles(law, levels) for law in laws]
         # Evenly spaced in asinh, the nodes follow a tail that falls as a power.
         edges = stored(jnp.arcsinh(_sorted(stored(jnp.concatenate(cuts))) / self.unit))
         self.width, self.cells = jnp.diff(edges), cells
@@ -118,8 +129,8 @@ class _Panels:
         return value, (error + beyond) / jnp.maximum(self.unit, abs(value))
 
 
-def _mean_sign(laws: Sequence[Continuous], cells: int) -> Estimate:
-    return _Panels(laws, cells).mean_sign()
+def _mean_sign(laws: Sequence[Continuous], rule: Panelling) -> Estimate:
+    return _Panels(laws, rule).mean_sign()
 
 
 def _extrapolate(trapezoid: Callable[[int], Array]) -> Estimate:

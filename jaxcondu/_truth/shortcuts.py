@@ -21,7 +21,6 @@ from .surrogate import Frame, Surrogate, choose_anchors, fit, squared_distances
 _WORTH_A_SURROGATE = 2**28
 # The most anchors, by the number of variables.
 _ANCHORS = {1: 256, 2: 1024, 3: 2048, 4: 2048, 5: 2048, 6: 2048}
-_FEWEST_ANCHORS = 256
 # The tuples in which each anchor's features are judged.
 _TRIALS = 8
 
@@ -55,12 +54,13 @@ def surrogate_for(ladder: Ladder, queries: int) -> Surrogate | None:
     form = expansion(ladder)
     groups = _groups(form, ladder.points)
     summaries = [jax.vmap(ladder.summary)(group) for group in groups]
-    variables = min(summaries[0].shape[1], sum(slot[0].size for slot in groups[0]))
+    numbers = summaries[0].shape[1]
+    variables = min(numbers, sum(slot[0].size for slot in groups[0]))
     count = min(_ANCHORS.get(variables, 0), form.most_anchors)
     # The anchors must take less time than the queries would, and so must the linear algebra.
     while count and (4 * count > queries or 4 * count**3 > work or count > ladder.budget.capacity(2**16)):
         count //= 2
-    if count < _FEWEST_ANCHORS:
+    if count < min(256 if numbers <= 3 else 1024, form.most_anchors):
         return None
 
     frame = Frame.of(summaries[0])

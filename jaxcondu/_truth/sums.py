@@ -87,7 +87,7 @@ def side_by_side(
             kept = math.prod(eligible, start=weights)
             return jnp.hstack([*(product("n...,n->...", each, kept) for each in values), kept.sum(), weights.sum()])
 
-        return sum(log_ratios[1:], log_ratios[0]), total
+        return functools.reduce(jnp.add, log_ratios), total
 
     totals = _in_chunks(chunk, count, len(laws) * laws[0].dimension).sum(0)
     return ratio(totals[:-2].reshape(part.shape_of_h(row)), totals[-2]), 1 / totals[-1]

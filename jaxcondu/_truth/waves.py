@@ -30,7 +30,7 @@ STATISTICS = (
 )
 
 # By the number of columns: how many waves each has, and the sizes of a first lattice and of a finer one.
-_WAVES = {1: 64, 2: 32}
+_WAVES = {1: 64, 2: 40}
 _NODES = {1: (2**13, 2**16), 2: (2**15, 2**18)}
 # In the series' units: how far a response strays from its mean, and how far the difference of two does.
 _RADIUS, _APART = 0.3, 0.4
