@@ -299,3 +299,20 @@ REFUSED = [
 def test_a_truth_that_cannot_be_had_is_an_error(message, statistic, model, at):
     with pytest.raises(ValueError, match=message):
         cu.truth(statistic, model, at)
+
+
+def test_the_outermost_nodes_of_a_lattice_are_finite():
+    model = Regression(p.Normal(), mean, 1, p.Laplace())
+    value = cu.truth(s.Custom(lambda a, b: abs(a[0] - b[1]), 2), model, at=0)
+    np.testing.assert_allclose(value, 1.5, rtol=1e-3)
+
+
+def test_the_gradient_of_a_users_truth_sees_the_edges_of_uniform_noise():
+    def truth(statistic, scale):
+        return cu.truth(statistic, Latent(p.AR1(0.6), 1.0, scale, p.Uniform(1, -1, 1)), at=1.0)
+
+    def exact(scale, deviation=1.25):
+        return stats.truncnorm.mean((1 - scale) / deviation, (1 + scale) / deviation, scale=deviation)
+
+    slope = jax.grad(truth, 1)(s.Custom(lambda y: y, 1), 0.8)
+    np.testing.assert_allclose(slope, (exact(0.8001) - exact(0.7999)) / 2e-4, rtol=2e-2)

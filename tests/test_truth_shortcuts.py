@@ -1,6 +1,4 @@
-"""The shortcuts that a long simulation takes to its truth, against quadrature at the same test points."""
-
-import dataclasses
+"""The shortcuts that a long simulation takes to its truth, against finer quadrature at the same test points."""
 
 import jax
 import jax.numpy as jnp
@@ -12,62 +10,119 @@ import jaxcondu as cu
 from jaxcondu import processes as p
 from jaxcondu import statistics as s
 from jaxcondu._simulation import as_design, draw_points, truth_for
-from jaxcondu._truth.ladder import Shortcuts
-from jaxcondu.models import Latent, Regression
+from jaxcondu._truth import shortcuts
+from jaxcondu.models import Autoregression, Copula, Latent, Regression
 
 KEY, BUDGET = jax.random.key(3), cu.Budget()
-PLANE = Latent(p.VARMA([[0.5, 0.3], [-0.2, 0.4]], covariance=[[1, 0.5], [0.5, 1]]), lambda y: y + jnp.tanh(y))
-SQUARE = s.Custom(jnp.square, 1)
+STATE, PAIR = p.AR1(0.8), p.VARMA([[0.5, 0.3], [-0.2, 0.4]], covariance=[[1, 0.5], [0.5, 1]])
+BOXED, STUDENT = p.Uniform(1, -2, 2), p.StudentT(5)
+SQUARE, KINKED = s.Custom(jnp.square, 1), s.Custom(lambda a, b: abs(a.sum() - 2 * b.max()), 2)
 
 
-def compare(model, statistic, measure, points):
-    """The error at each test point, and the allowed one."""
+def link(y):
+    return y + jnp.tanh(y)
+
+
+def spread(x):
+    return 0.1 + 0.3 * abs(x)
+
+
+PLANE = Latent(PAIR, link)
+
+
+def compare(model, statistic, measure, points, nodes=None, replicates=10**6):
+    """Each test point's error over the allowed mean, and the share of the points that are interpolated."""
     design = as_design(2048, statistic.order, measure, points, None, None)
+    at = draw_points(KEY, model, design, 0)
 
     @jax.jit
-    def both():
-        truth, at = truth_for(statistic, model, design, 10**6, BUDGET), draw_points(KEY, model, design, 0)
-        leniency, table = truth.shortcuts[0]
-        # A table that vouches for no point leaves them all to the quadrature.
-        tables = jax.tree.map(lambda *pair: jnp.stack(pair), table, table._replace(doubts=table.doubts * jnp.nan))
+    def quickly(at):
+        truth = truth_for(statistic, model, design, replicates, BUDGET)
+        typed = [slot.reshape(-1, *model.covariate_type().shape) for slot in at]
+        surrogate = truth.surrogates[0]
+        share = shortcuts._read(truth._ladders(typed, BUDGET)[0], surrogate)[1].mean() if surrogate else 0
+        return truth.at(at, BUDGET).value, share
 
-        def read(table):
-            strict = None if leniency is None else jnp.ones(())
-            return dataclasses.replace(truth, shortcuts={0: Shortcuts(strict, table)}).at(at, BUDGET).value
-
-        return jax.lax.map(read, tables)
-
-    quick, exact = np.asarray(both())
-    return abs(quick - exact).reshape(points, -1).max(1), design.accuracy.tolerance * exact.std()
+    value, share = quickly(at)
+    exact = cu.truth(statistic, model, cu.tuples(*at) if len(at) > 1 else at[0], nodes=nodes)
+    errors = abs(np.asarray(value) - exact).reshape(points, -1).max(1)
+    return errors / (design.accuracy.tolerance * exact.std()), share
 
 
 @pytest.mark.parametrize(
     ("model", "statistic", "measure"),
     [
-        (Latent(p.AR1(0.8), jnp.sinh, 1, p.Laplace()), s.Greater(), "joint"),
-        slow(Latent(p.AR1(0.8), jnp.tanh, 1, p.Uniform(1, -1, 1)), s.Variance(), "diagonal"),
-        slow(Latent(p.AR1(0.8), jnp.sinh, 0.5), s.CentralMoment(3), "product"),
-        slow(Latent(p.AR1(0.8), jnp.sinh), s.Maximum(3), "product"),
+        (Latent(STATE, jnp.sinh, 1, p.Laplace()), s.Greater(), "joint"),
+        slow(Latent(STATE, jnp.tanh, 1, p.Uniform(1, -1, 1)), s.Variance(), "diagonal"),
+        slow(Latent(STATE, jnp.sinh, 0.5), s.CentralMoment(3), "product"),
+        slow(Latent(STATE, jnp.sinh), s.Maximum(3), "product"),
+        slow(Latent(STATE, link, 0.1), s.Maximum(3), "product"),
+        slow(Latent(STATE, jnp.square, 0.3), s.GiniMeanDifference(), "product"),
+        slow(Latent(STATE, lambda y: 1000 - jnp.sinh(y), 0.03), s.Mean(), "diagonal"),
+        *(slow(Latent(STATE, lambda y, at=at: 3.0 * (y > at)), s.Mean(), "diagonal") for at in (0.3, 1, 1.25)),
         slow(PLANE, s.Mean(), "diagonal"),
         slow(PLANE, s.KendallTau(), "diagonal"),
         slow(PLANE, s.Correlation(), "joint"),
-        slow(Regression(p.StudentT(4), jnp.arctan, 0.5, p.StudentT(5)), s.Greater(), "product"),
+        slow(Latent(PAIR, link, 1, BOXED), s.KendallTau(), "product"),
+        slow(Latent(PAIR, link, 0.3, STUDENT), s.KendallTau(), "product"),
+        slow(Latent(PAIR, link, 1, p.Laplace()), s.SpearmanRho(), "product"),
+        slow(Latent(p.VARMA(0.4 * np.eye(3) + 0.1), link), s.Mean(), "diagonal"),
+        slow(Regression(p.StudentT(4), jnp.arctan, 0.5, STUDENT), s.Greater(), "product"),
+        slow(Autoregression(jnp.sin, spread, p.Laplace()), s.CentralMoment(3), "joint"),
     ],
 )
-def test_most_points_are_interpolated_within_the_allowed_error(model, statistic, measure):
-    errors, allowed = compare(model, statistic, measure, 1000)
-    assert errors.mean() < allowed
-    assert errors.max() < 8 * allowed
-    # An integrated point would agree to the last bit.
-    assert (errors > 0).mean() > 0.6
+def test_a_built_in_statistic_is_interpolated_within_the_allowed_error(model, statistic, measure):
+    errors, share = compare(model, statistic, measure, 200)
+    print("SEEN", errors.mean(), errors.max(), share)
+    assert errors.mean() < 1
+    assert errors.max() < 8
+    assert share > 0.9
+
+
+@pytest.mark.parametrize(
+    ("model", "statistic"),
+    [
+        (Regression(STATE, jnp.sin, spread, p.Laplace()), s.Separable([(jnp.cos, jnp.abs), (jnp.sin, jnp.square)])),
+        slow(Regression(STATE, jnp.sin, spread, STUDENT), KINKED),
+        slow(Copula(STATE, jnp.tanh), KINKED),
+        slow(Latent(STATE, link, 0.2), KINKED),
+        slow(PLANE, KINKED),
+        slow(Latent(PAIR, link, 1, BOXED), KINKED),
+        slow(PLANE, s.Label(lambda a, b: (a.sum() > b.sum()).astype(int), order=2, classes=2)),
+    ],
+)
+def test_a_users_function_is_interpolated_within_three_times_that_error(model, statistic):
+    scalar_state = isinstance(model, Latent) and model.state is STATE
+    errors, share = compare(model, statistic, "product", 200, nodes=2048 if scalar_state else 2**20 - 3)
+    print("SEEN", errors.mean(), errors.max(), share)
+    assert errors.mean() < 3
+    assert share > 0.9
 
 
 @pytest.mark.parametrize(
     "mean", [lambda x: x + (abs(x - 0.3004) < 3e-4), slow(jnp.round), slow(lambda x: jnp.sin(1000 * x))]
 )
-def test_jumps_and_features_between_the_knots_are_not_smoothed_over(mean):
-    errors, allowed = compare(Regression(p.Uniform(), mean), SQUARE, None, 20_000)
-    assert errors.max() < 8 * allowed
+def test_jumps_and_features_between_the_anchors_are_not_smoothed_over(mean):
+    errors, share = compare(Regression(p.Uniform(), mean), SQUARE, None, 20_000)
+    assert errors.max() < 8
+    assert share > 0.9
+
+
+@pytest.mark.parametrize(
+    ("model", "statistic"),
+    [
+        (Regression(STATE, jnp.sin, spread, p.StudentT(3)), s.GiniMeanDifference()),
+        slow(Regression(STATE, jnp.sin, spread, BOXED), s.Maximum(3)),
+        slow(Latent(STATE, jnp.sinh, 1, BOXED), s.Variance()),
+        slow(Latent(PAIR, link, 1, BOXED), s.Covariance()),
+        slow(Latent(PAIR, link, 1, p.Laplace()), s.KendallTau()),
+    ],
+)
+def test_the_smaller_rules_of_a_short_simulation_keep_the_allowed_error(model, statistic):
+    errors, share = compare(model, statistic, "product", 48, replicates=1)
+    print("SEEN", errors.mean(), errors.max(), share)
+    assert errors.mean() < 1
+    assert share == 0
 
 
 @pytest.mark.parametrize(
@@ -79,37 +134,7 @@ def test_jumps_and_features_between_the_knots_are_not_smoothed_over(mean):
 )
 def test_an_exact_truth_is_never_interpolated(model, statistic):
     design = as_design(100, statistic.order, "product", 256, None, None)
-    assert jax.eval_shape(lambda: truth_for(statistic, model, design, 10**6, BUDGET).shortcuts) == {}
-
-
-STATE, BOXED = p.AR1(0.8), p.Uniform(1, -2, 2)
-
-
-@pytest.mark.parametrize(
-    ("model", "statistic", "least"),
-    [
-        (Latent(STATE, jnp.sinh, 1, p.Laplace()), s.Greater(), 8),
-        slow(Latent(STATE, jnp.sinh, 1, BOXED), s.Variance(), 1),
-        slow(Latent(STATE, jnp.sinh, 0.03), s.Mean(), 1),
-        *(slow(Latent(STATE, lambda y, at=at: 3.0 * (y > at)), s.Mean(), 1) for at in (0.3, 1, 1.25)),
-        slow(PLANE, s.KendallTau(), 64),
-        slow(Latent(PLANE.state, PLANE.link, 1, p.Laplace()), s.SpearmanRho(), 4),
-    ],
-)
-def test_a_pilot_lets_smaller_rules_serve_within_the_allowed_error(model, statistic, least):
-    design = as_design(2048, statistic.order, "product", 48, None, None)
-    at = draw_points(KEY, model, design, 0)
-
-    @jax.jit
-    def quick():
-        truth = truth_for(statistic, model, design, 10**6, BUDGET)
-        leniency = truth.shortcuts[0].leniency
-        return dataclasses.replace(truth, shortcuts={0: Shortcuts(leniency)}).at(at, BUDGET).value, leniency
-
-    value, leniency = quick()
-    exact = cu.truth(statistic, model, cu.tuples(*at), nodes=400_000)
-    assert abs(value - exact).mean() < 2 * design.accuracy.tolerance * exact.std()
-    assert leniency >= least
+    assert jax.eval_shape(lambda: truth_for(statistic, model, design, 10**6, BUDGET).surrogates) == {}
 
 
 @pytest.mark.exhaustive
@@ -140,7 +165,7 @@ def test_a_study_that_grows_long_resumes(tmp_path):
 
 
 @pytest.mark.exhaustive
-def test_gradients_in_the_model_pass_by_knots_that_it_cannot_give():
+def test_gradients_in_the_model_do_without_the_surrogate():
     def risk(scale, replicates):
         return jax.vmap(one, (0, None, None))(jax.random.split(KEY), scale, replicates).sum()
 
@@ -149,3 +174,16 @@ def test_gradients_in_the_model_pass_by_knots_that_it_cannot_give():
         return cu.risk(key, model, s.Mean(), cu.weights.Kernel(1), n=20, replicates=replicates).losses[:5].sum()
 
     np.testing.assert_allclose(jax.grad(risk)(1.0, 900), jax.grad(risk)(1.0, 5), rtol=1e-3)
+
+
+@pytest.mark.exhaustive
+def test_a_long_error_rate_of_consecutive_states_agrees_with_one_rule():
+    label = s.Label(lambda a, b: (a > b).astype(int), order=2, classes=2)
+    options = {"n": 50, "replicates": 4, "measure": "joint", "reference_points": 8192}
+    quick, plain = (
+        cu.error_rate(KEY, Latent(STATE, link), label, cu.weights.Kernel(1), nodes=nodes, **options)
+        for nodes in (None, 1500)
+    )
+    np.testing.assert_allclose(
+        [quick.bayes, quick.limit, *quick.losses], [plain.bayes, plain.limit, *plain.losses], atol=6e-3
+    )

@@ -18,38 +18,58 @@ def link(y: jax.Array) -> jax.Array:
     return y + jnp.tanh(y)
 
 
-PAIR = p.VARMA([[0.5, 0.3], [-0.2, 0.4]])
-LINE = cu.models.Latent(p.AR1(0.8), link, noise=p.Laplace())
-PLANE, ROUGH = cu.models.Latent(PAIR, link), cu.models.Latent(PAIR, link, noise=p.Laplace())
+def spread(x: jax.Array) -> jax.Array:
+    return 0.3 + 0.3 * abs(x)
 
-# The model, the statistic and the number of replicates.
-CASES = {
-    "Regression, Student's noise, Greater": (
-        cu.models.Regression(p.AR1(0.7), jnp.sin, 0.5, p.StudentT(5)),
-        s.Greater(),
-        1000,
+
+def hidden(dimension: int, scale: float = 1, noise: p.Process | None = None) -> cu.models.Latent:
+    states = {1: p.AR1(0.8), 2: p.VARMA([[0.5, 0.3], [-0.2, 0.4]])}
+    return cu.models.Latent(states.get(dimension) or p.VARMA(0.4 * np.eye(dimension) + 0.1), link, scale, noise)
+
+
+STUDENT, UNIFORM = p.StudentT(5), p.Uniform(1, -(3**0.5), 3**0.5)
+CURVE = cu.models.Regression(p.AR1(0.7), jnp.sin, spread, STUDENT)
+SURFACE = cu.models.Regression(p.Normal(2), jnp.sin, spread, p.Laplace())
+KINKED = s.Custom(lambda a, b: abs(a.sum() - 2 * b.max()), 2)
+
+# A name, the model, the statistic and the number of replicates.
+CASES = [
+    ("Regression, Student's noise, Greater", CURVE, s.Greater(), 2000),
+    ("the same, Maximum(3)", CURVE, s.Maximum(3), 1000),
+    ("the same, Custom of order 2", CURVE, KINKED, 200),
+    ("Regression in 2 dimensions, Laplace noise, KendallTau", SURFACE, s.KendallTau(), 300),
+    ("the same, Custom of order 2", SURFACE, KINKED, 200),
+    ("AR1 state, Laplace noise, Greater", hidden(1, 1, p.Laplace()), s.Greater(), 2000),
+    ("AR1 state, noise of scale 0.1, Maximum(3)", hidden(1, 0.1), s.Maximum(3), 1000),
+    ("state in 2 dimensions, Mean", hidden(2), s.Mean(), 5000),
+    ("the same, Covariance", hidden(2), s.Covariance(), 2000),
+    ("the same, KendallTau", hidden(2), s.KendallTau(), 300),
+    ("the same, Custom of order 2", hidden(2), KINKED, 200),
+    ("state in 2 dimensions, uniform noise, Mean", hidden(2, 1, UNIFORM), s.Mean(), 5000),
+    ("the same, KendallTau", hidden(2, 1, UNIFORM), s.KendallTau(), 300),
+    (
+        "state in 2 dimensions, Student's noise of scale 0.3, KendallTau",
+        hidden(2, 0.3, STUDENT),
+        s.KendallTau(),
+        300,
     ),
-    "AR1 state, Laplace noise, Greater": (LINE, s.Greater(), 1000),
-    "the same, Maximum(3)": (LINE, s.Maximum(3), 500),
-    "state in 2 dimensions, Mean": (PLANE, s.Mean(), 1000),
-    "the same, Covariance": (PLANE, s.Covariance(), 1000),
-    "the same, KendallTau": (PLANE, s.KendallTau(), 100),
-    "the same, Custom of order 2": (PLANE, s.Custom(lambda a, b: abs(a[0] - 2 * b[1]), 2), 20),
-    "state in 2 dimensions, Laplace noise, Mean": (ROUGH, s.Mean(), 10_000),
-    "the same, KendallTau, which has no table": (ROUGH, s.KendallTau(), 50),
-    "state in 3 dimensions, Mean": (cu.models.Latent(p.VARMA(0.5 * np.eye(3) + 0.1), link), s.Mean(), 1000),
-}
+    ("state in 3 dimensions, Mean", hidden(3), s.Mean(), 5000),
+    ("state in 4 dimensions, Mean", hidden(4), s.Mean(), 5000),
+    ("state in 3 dimensions, uniform noise, Mean", hidden(3, 1, UNIFORM), s.Mean(), 20),
+]
 
 
 def main(words: Sequence[str]) -> None:
     if words and "truths" not in words:
         return
-    print("\n| truth | replicates | time | with a free truth | compile |\n| --- | --- | --- | --- | --- |")
-    for name, (model, statistic, replicates) in CASES.items():
+    print("\n| truth | replicates | time | with a free truth | truth's share | compile |\n" + "| --- " * 6 + "|")
+    for name, model, statistic, replicates in CASES:
         zero = jnp.zeros(model.covariate_type().shape if statistic.order == 1 else ())
         free = cu.models.Custom(model.draw, truth=lambda *_, zero=zero: zero)
         options = {"n": 2048, "replicates": replicates, "measure": "product"}
         risk = functools.partial(cu.risk, jax.random.key(0), statistic=statistic, weights=cu.weights.Kernel(0.4))
         own, without = measure(*(functools.partial(risk, each, **options) for each in (model, free)), turns=3)
-        times = f"{own.seconds:.2f} s | {without.seconds:.2f} s | {own.compiling:.1f} s"
+        share = 1 - without.seconds / own.seconds
+        times = f"{own.seconds:.2f} s | {without.seconds:.2f} s | {share:.0%} | {own.compiling:.0f} s"
         print(f"| {name} | {replicates:,} | {times} |", flush=True)
+        jax.clear_caches()
