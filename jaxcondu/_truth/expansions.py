@@ -16,7 +16,7 @@ from .._contraction.batching import map_batches
 from .._numerics import product
 from ..laws._base import Continuous
 from ..statistics import Custom, Label, Mean, SumOfProducts
-from . import sums, waves
+from . import histograms, sums, waves
 from .ladder import Ladder, Points
 from .methods import POLYNOMIAL
 from .rules import Nodes, lattice, transported
@@ -46,8 +46,9 @@ def expansion(ladder: Ladder) -> Expansion:
     apart = part.order > 1 and len(ladder.points) > 1
     if apart and isinstance(part, SumOfProducts):
         return _by_factors(ladder, part)
-    if problem.shared and isinstance(part, waves.STATISTICS) and problem.dimension == math.prod(problem.row):
-        return _by_waves(ladder) if apart else _on_diagonal(_by_waves(ladder))
+    ranked = isinstance(part, histograms.STATISTICS | waves.STATISTICS)
+    if ranked and problem.shared and problem.dimension == math.prod(problem.row):
+        return _for_ranks(ladder) if apart else _on_diagonal(_for_ranks(ladder))
     if apart and problem.shared and problem.dimension > 1 and isinstance(part, Custom | Label) and part.order == 2:
         return _by_pairs(ladder)
     return Expansion(functools.partial(_integrated, ladder))
@@ -93,12 +94,18 @@ def _by_factors(ladder: Ladder, part: SumOfProducts) -> Expansion:
     return Expansion(features, [slice(None)] * part.order, combine)
 
 
-def _by_waves(ladder: Ladder) -> Expansion:
-    def features(points: Points) -> Features:
-        return waves.features(functools.partial(_law, ladder), points[0], ladder.accuracy.tolerance, ladder.budget)
+def _for_ranks(ladder: Ladder) -> Expansion:
+    part = ladder.part
+    way, columns = (
+        (waves, waves.columns(part))
+        if isinstance(part, waves.STATISTICS)
+        else (histograms, [slice(None)] * part.order)
+    )
 
-    combine = functools.partial(waves.combine, ladder.part)
-    return Expansion(features, waves.columns(ladder.part), combine, most_anchors=512)
+    def features(points: Points) -> Features:
+        return way.features(functools.partial(_law, ladder), points[0], ladder.accuracy.tolerance, ladder.budget)
+
+    return Expansion(features, columns, functools.partial(way.combine, part), most_anchors=512)
 
 
 def _on_diagonal(form: Expansion) -> Expansion:

@@ -53,8 +53,8 @@ class Grid(NamedTuple):
         """A bound, in practice, on the error of a sum over the grid.
 
         The error is the integrand's spectrum at the grid's frequency. That cannot be seen, but the spectrum at
-        almost half of it can, and is larger. Mass at the ends shows that the grid is too short. A blurred jump's
-        error is below a tenth of its bound on average.
+        almost half of it can, and is larger. Mass at the ends shows that the grid is too short. A blurred jump that
+        cuts across many lines of a grid has a far smaller error than its bound, on average.
         """
         phases = np.outer(np.arange(self.side), [0.83, 0.96]) * np.pi
         probes = np.column_stack([np.cos(phases), np.sin(phases)])
@@ -68,10 +68,10 @@ class Grid(NamedTuple):
             copies = probes.T + 0 * slabs[:, :1, :1]
             return product("aps,asl->apl", copies, slabs).swapaxes(0, 1).reshape(len(probes.T), -1)
 
-        errors = []
+        errors, factor = [], 1 if on_average and self.dimension > 1 else 8
         for seen in map(spectrum, range(self.dimension)):
             ripple = jnp.sqrt(seen[:2] ** 2 + seen[2:4] ** 2).sum(1).max()
-            errors.append(((1 if on_average else 8) * ripple**2 if blurred else ripple / 2) + abs(seen[4]).sum())
+            errors.append((factor * ripple**2 if blurred else ripple / 2) + abs(seen[4]).sum())
         return jnp.stack(errors).max()
 
 
@@ -102,6 +102,20 @@ def at_nodes(law: Law, z: Float[ArrayLike, "dimension count"], cell: float) -> t
 def listed(law: Law) -> Nodes:
     assert isinstance(law, Finite)
     return Nodes(law.values.astype(float), law.probabilities)
+
+
+def extent(y: Float[Array, " nodes"], weights: Float[Array, " nodes"], mass: float) -> tuple[Array, Array]:
+    """The mean, and by Markov's inequality a radius about it beyond which less than this mass lies."""
+    centre = product("n,n->", weights, y)
+    gaps = jnp.where(weights > 0, y - centre, 0)
+    scale = product("n,n->", weights, abs(gaps))
+    return centre, scale * (stored(weights * (gaps / scale) ** 8).sum() / mass) ** (1 / 8)
+
+
+def has_no_atoms(law: Continuous) -> Array:
+    """Far out, rounding makes ties that do not matter."""
+    y = jnp.sort(transported(law, *lattice(4096, law.dimension)).y, 0)[64:-64:16]
+    return (jnp.diff(y, axis=0) > 0).all()
 
 
 @functools.cache

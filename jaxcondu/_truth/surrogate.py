@@ -19,6 +19,8 @@ from .._numerics import product
 
 # The kernel's widths to try, over a typical point's distance from the centre.
 _WIDTHS = (0.5, 1, 2)
+# On a line, the anchors are close enough together to follow a cusp.
+_WIDTHS_ON_A_LINE = (1 / 32, 1 / 16, 1 / 8, 1 / 4, *_WIDTHS)
 # An anchor vouches for the points that are as near as this many other anchors, if their errors are all small.
 _NEIGHBOURS = 8
 # The errors to put up with in rare places, over the one that is allowed on average.
@@ -61,9 +63,8 @@ class Surrogate(NamedTuple):
         places = self.frame.place(points)
         squares = stored(squared_distances(places, self.anchors))
         values = product("pa,ac->pc", _kernel(squares, self.width), self.coefficients[:, columns])
-        return product("pn,nc->pc", _affine(places), self.plane[:, columns]) + values, (self.reach - squares).max(
-            1
-        ) >= 0
+        vouched = (self.reach - squares).max(1) >= 0
+        return product("pn,nc->pc", _affine(places), self.plane[:, columns]) + values, vouched
 
 
 def choose_anchors(likely: Float[Array, "numbers points"], count: int) -> tuple[Int[Array, " count"], Array]:
@@ -103,10 +104,8 @@ def fit(
         errors = judge(values + misses)[neighbours].mean(1)
         return coefficients, jnp.nan_to_num(errors, nan=jnp.inf)
 
-    widths, excesses = (
-        jnp.array(_WIDTHS) * jnp.sqrt(product("na,a->", anchors**2, shares) + 1e-3),
-        jnp.array(_EXCESSES),
-    )
+    typical, excesses = jnp.sqrt(product("na,a->", anchors**2, shares) + 1e-3), jnp.array(_EXCESSES)
+    widths = typical * jnp.array(_WIDTHS if len(anchors) > 1 else _WIDTHS_ON_A_LINE)
     coefficients, errors = jax.lax.map(attempt, widths)
     best = product("wa,a->w", jnp.minimum(errors, excesses[-1]), shares).argmin()
     accepted = errors[best] <= excesses[:, None]
