@@ -32,16 +32,19 @@ class Frame(NamedTuple):
 
     centre: Float[Array, " numbers"]
     unit: Float[Array, " numbers"]
+    # The distance, in units, beyond which the scale is logarithmic. Heavy tails bring it in.
+    bend: Float[Array, " numbers"]
 
     @classmethod
     def of(cls, likely: Float[Array, "points numbers"]) -> "Frame":
         low, centre, high = jnp.nanquantile(likely[:1024], jnp.array([0.16, 0.5, 0.84]), 0)
         # The first serves a number that is seldom off its centre, and the second one that never is.
         least = jnp.nanmean(abs(likely - centre), 0) / 8 + 1e-5 * abs(centre) + jnp.finfo(likely.dtype).tiny
-        return cls(centre, jnp.maximum((high - low) / 2, least))
+        unit = jnp.maximum((high - low) / 2, least)
+        return cls(centre, unit, 6 / jnp.clip(jnp.nanmean(((likely - centre) / unit) ** 2, 0), 1, 12))
 
     def place(self, points: Float[Array, "points numbers"]) -> Float[Array, "numbers points"]:
-        return stored(6 * jnp.arcsinh((points - self.centre) / (6 * self.unit)).T)
+        return stored((self.bend * jnp.arcsinh((points - self.centre) / (self.bend * self.unit))).T)
 
 
 class Surrogate(NamedTuple):
