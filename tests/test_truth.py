@@ -307,12 +307,13 @@ def test_the_outermost_nodes_of_a_lattice_are_finite():
     np.testing.assert_allclose(value, 1.5, rtol=1e-3)
 
 
-def test_the_gradient_of_a_users_truth_sees_the_edges_of_uniform_noise():
-    def truth(statistic, scale):
-        return cu.truth(statistic, Latent(p.AR1(0.6), 1.0, scale, p.Uniform(1, -1, 1)), at=1.0)
+@pytest.mark.parametrize(("statistic", "at"), [(s.Custom(lambda y: y, 1), 1.0), (s.Mean(), 0.8)])
+def test_the_gradient_of_a_truth_sees_the_edges_of_uniform_noise(statistic, at):
+    def truth(scale):
+        return cu.truth(statistic, Latent(p.AR1(0.6), 1.0, scale, p.Uniform(1, -1, 1)), at=at)
 
     def exact(scale, deviation=1.25):
-        return stats.truncnorm.mean((1 - scale) / deviation, (1 + scale) / deviation, scale=deviation)
+        return stats.truncnorm.mean((at - scale) / deviation, (at + scale) / deviation, scale=deviation)
 
-    slope = jax.grad(truth, 1)(s.Custom(lambda y: y, 1), 0.8)
+    slope = jax.grad(truth)(0.8)
     np.testing.assert_allclose(slope, (exact(0.8001) - exact(0.7999)) / 2e-4, rtol=2e-2)

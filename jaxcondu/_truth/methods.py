@@ -87,7 +87,7 @@ class Problem:
         self.closed = jax.eval_shape(lambda: closed_form(part, [law] * part.order, self.row)) is not None
         self.takes_quadrature = not self.closed and isinstance(law, Continuous)
         self.estimates_error = isinstance(part, POLYNOMIAL | _RANKS)
-        self.dimension = law.dimension if isinstance(law, Continuous) else 0
+        self.dimension, self.blurred = (law.dimension, law.blurred) if isinstance(law, Continuous) else (0, False)
 
     def methods(self) -> list[Method]:
         part, law = self.part, self.law
@@ -138,7 +138,8 @@ class Problem:
             sides = [self.nodes] if self.nodes else sorted({min(512, most * 2 // 3), most})
             return [self._method(self._table, side, side ** (k - 1))._replace(shares_work=True) for side in sides]
         dimension = law.dimension * (1 if isinstance(self.part, SumOfProducts) else k)
-        counts = [4096 if dimension < 3 and not self.for_anchors else 65521]
+        # The gradient at a blurred jump comes from the few nodes on its ramp.
+        counts = [4096 if dimension < 3 and not (self.for_anchors or self.blurred) else 65521]
         # Where the weights depend on the query, they can fall on a few nodes.
         counts += [8 * counts[0] - 1, 2**19 - 1][: 1 + (counts == [4096])] if self.shared else []
         counts = [self.nodes] if self.nodes else counts
@@ -157,19 +158,20 @@ class Problem:
         return Method(centred, 8 * count * (self.part.order * math.prod(self.row) + self.outputs))
 
     def _grids(self) -> list[Grid]:
-        dimension = self.dimension
+        # A jump midway between two nodes would have no gradient, so that place must not be a round number.
+        dimension, offset = self.dimension, 0.5 - 2**0.5 / 10 * self.blurred
         if self.on_average and self.shared and not self.nodes:
             sides = _SIMULATION_SIDES[dimension]
-            return [Grid(side, dimension, REACH if side > 2000 else 8 if side > 144 else 6) for side in sides]
+            return [Grid(n, dimension, REACH if n > 2000 else 8 if n > 144 else 6, offset) for n in sides]
         sides = [round(self.nodes ** (1 / dimension))] if self.nodes else _SIDES[dimension]
         # A posterior needs its nodes close together, and a heavy tail needs them far out.
-        return [Grid(side, dimension, 8 if self.shared and side < 2000 else REACH) for side in sides]
+        return [Grid(side, dimension, 8 if self.shared and side < 2000 else REACH, offset) for side in sides]
 
     def _shaped(self, nodes: Nodes) -> Nodes:
         return nodes._replace(y=nodes.y.reshape(-1, *self.row))
 
     def _error(self, grid: Grid, terms: Array) -> Array:
-        return grid.error(terms, isinstance(self.law, Continuous) and self.law.blurred, self.on_average)
+        return grid.error(terms, self.blurred, self.on_average)
 
     def _doubt(self, errors: Sequence[Array], least: float = 0) -> Array:
         return largest(jax.lax.stop_gradient(jnp.stack(errors))) / (
