@@ -39,7 +39,7 @@ class Histogram(NamedTuple):
     def means_between(self, edges: Float[Array, " count"], step: Array) -> Float[Array, " count-1"]:
         """Of the distribution function. The edges are evenly spaced, and measured from the centre."""
         width = 2 * self.radius / _CELLS
-        areas = product("c,ce->e", self.levels, np.triu(np.ones((_CELLS, _CELLS), np.float32), 1))
+        areas = product("c,ce->e", self.levels, jnp.asarray(np.tri(_CELLS, k=-1).T, float))
         places = jnp.clip((edges + self.radius) / width, 0, _CELLS)
         cell = jnp.minimum(places.astype(jnp.int32), _CELLS - 1)
         area, level = (each.at[cell].get(mode="promise_in_bounds") for each in (areas, self.levels))
