@@ -57,7 +57,7 @@ def expansion(ladder: Ladder) -> Expansion:
 def _integrated(ladder: Ladder, points: Points) -> Features:
     ladder = dataclasses.replace(ladder, points=points, accuracy=ladder.accuracy._replace(for_anchors=True))
     (value, defined), doubt, requirements = ladder.climb(None, 0.5)
-    conditions = [doubt <= 2, defined, *requirements.values()]
+    conditions = [doubt <= 32, defined, *requirements.values()]
     sound = jnp.hstack([each.reshape(len(doubt), -1) for each in conditions]).all(1, keepdims=True)
     return jnp.where(sound, value.reshape(len(doubt), -1), jnp.nan), jnp.zeros((1, 1))
 

@@ -24,7 +24,7 @@ _WIDTHS_ON_A_LINE = (1 / 32, 1 / 16, 1 / 8, 1 / 4, *_WIDTHS)
 # An anchor vouches for the points that are as near as this many other anchors, if their errors are all small.
 _NEIGHBOURS = 8
 # The errors to put up with in rare places, over the one that is allowed on average.
-_EXCESSES = (1, 2, 4, 8)
+_EXCESSES = (1, 2, 4, 8, 16, 32)
 
 
 class Frame(NamedTuple):
