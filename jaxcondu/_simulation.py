@@ -126,7 +126,7 @@ def over_replicates(
     def run(indices: Int[Array, " batch"]) -> tuple[PyTree, Array, list[Requirements]]:
         x, y, keys = jax.vmap(lambda index: draw_sample(key, truth.model, design.n, index))(indices)
         points = jax.vmap(lambda index: draw_points(key, truth.model, design, index))(indices)
-        truths = map_batches(lambda points: each_truth(truth, points, budget), points, estimated)
+        truths = each_truth(truth, points, budget)
         batch = Replicate(x.astype(float), y.astype(float), points, truths, keys)
         scores, requirements = map_tiles(lambda one: score(one, budget.split(estimated)), batch, estimated)
         return scores, truths.doubt, [requirements, truths.requirements]

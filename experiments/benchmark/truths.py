@@ -30,6 +30,7 @@ def hidden(dimension: int, scale: float = 1, noise: p.Process | None = None) -> 
 STUDENT, UNIFORM = p.StudentT(5), p.Uniform(1, -(3**0.5), 3**0.5)
 CURVE = cu.models.Regression(p.AR1(0.7), jnp.sin, spread, STUDENT)
 SURFACE = cu.models.Regression(p.Normal(2), jnp.sin, spread, p.Laplace())
+RIDGE = cu.models.Latent(hidden(2).state, lambda y: jnp.sinh(y.sum()))
 KINKED = s.Custom(lambda a, b: abs(a.sum() - 2 * b.max()), 2)
 
 # A name, the model, the statistic and the number of replicates.
@@ -41,6 +42,7 @@ CASES = [
     ("the same, Custom of order 2", SURFACE, KINKED, 200),
     ("AR1 state, Laplace noise, Greater", hidden(1, 1, p.Laplace()), s.Greater(), 2000),
     ("AR1 state, noise of scale 0.1, Maximum(3)", hidden(1, 0.1), s.Maximum(3), 1000),
+    ("AR1 state, link y³, Greater", cu.models.Latent(p.AR1(0.8), lambda y: y**3, 0.5), s.Greater(), 2000),
     ("state in 2 dimensions, Mean", hidden(2), s.Mean(), 5000),
     ("the same, Covariance", hidden(2), s.Covariance(), 2000),
     ("the same, KendallTau", hidden(2), s.KendallTau(), 300),
@@ -55,7 +57,8 @@ CASES = [
     ),
     ("state in 3 dimensions, Mean", hidden(3), s.Mean(), 5000),
     ("state in 4 dimensions, Mean", hidden(4), s.Mean(), 5000),
-    ("state in 3 dimensions, uniform noise, Mean", hidden(3, 1, UNIFORM), s.Mean(), 20),
+    ("state in 3 dimensions, uniform noise, Mean", hidden(3, 1, UNIFORM), s.Mean(), 3000),
+    ("state in 2 dimensions, link sinh(y₁ + y₂), Mean", RIDGE, s.Mean(), 3000),
 ]
 
 
@@ -64,7 +67,7 @@ def main(words: Sequence[str]) -> None:
         return
     print("\n| truth | replicates | time | with a free truth | truth's share | compile |\n" + "| --- " * 6 + "|")
     for name, model, statistic, replicates in CASES:
-        zero = jnp.zeros(model.covariate_type().shape if statistic.order == 1 else ())
+        zero = jnp.zeros(model.state.shape if statistic.order == 1 else ())
         free = cu.models.Custom(model.draw, truth=lambda *_, zero=zero: zero)
         options = {"n": 2048, "replicates": replicates, "measure": "product"}
         risk = functools.partial(cu.risk, jax.random.key(0), statistic=statistic, weights=cu.weights.Kernel(0.4))

@@ -78,8 +78,9 @@ prepared_truth = eqx.filter_jit(truth_for)
 
 @eqx.filter_jit
 def truths(truth: Truth, design: Design, points: Points, needed: Needed, budget: Budget, mesh: Mesh) -> Target:
-    batch = functools.partial(each_truth, truth, budget=budget)
-    return _each(batch, points, needed, design.estimated(budget), mesh, map_batches)
+    # Without a surrogate, the idle places of a large batch could cost more than the rest.
+    tile = design.simulated(budget) if any(truth.surrogates.values()) else design.estimated(budget)
+    return _each(functools.partial(each_truth, truth, budget=budget), points, needed, tile, mesh, map_batches)
 
 
 @eqx.filter_jit

@@ -54,9 +54,10 @@ class Ladder:
             return Integral(mean, jnp.where(jnp.isfinite(mean[0]).all(), doubt, jnp.nan), requirements)
 
         most = self.budget.capacity(method.held or method.floats, method.tile)
-        # A few hard queries must not cost as much as all of them would.
-        few = most if pending is None or method.shares_work else max(8, len(pending) // 32, 2**18 // method.floats)
-        return map_pending(one, self.points, pending, min(most, few))
+        if pending is not None and not method.shares_work:
+            # A few hard queries must not cost as much as all of them would.
+            most = min(most, max(8, min(len(pending) // 32, 2**28 // method.floats), 2**18 // method.floats))
+        return map_pending(one, self.points, pending, most)
 
 
 def _nodes_are_shared(law_at: Callable[[Points], Law], points: Points) -> bool:
