@@ -66,6 +66,7 @@ def compare(model, statistic, measure, points, nodes=None, replicates=10**6):
         slow(Latent(STATE, lambda y: 1000 - jnp.sinh(y), 0.03), s.Mean(), "diagonal"),
         *(slow(Latent(STATE, lambda y, at=at: 3.0 * (y > at)), s.Mean(), "diagonal") for at in (0.3, 1, 1.25)),
         slow(PLANE, s.Mean(), "diagonal"),
+        slow(Latent(PAIR, lambda y: jnp.sinh(y.sum())), s.Mean(), "diagonal"),
         slow(PLANE, s.KendallTau(), "diagonal"),
         slow(PLANE, s.Correlation(), "joint"),
         slow(Latent(PAIR, link, 1, BOXED), s.KendallTau(), "product"),

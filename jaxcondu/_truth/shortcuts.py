@@ -115,7 +115,7 @@ def _read(ladder: Ladder, surrogate: Surrogate) -> tuple[Float[Array, "queries .
         return values, jnp.stack(vouched).all(0) & jnp.isfinite(values).all(1)
 
     most = ladder.budget.capacity(4 * size * len(form.columns), 256)
-    return unless_idle(surrogate.reach >= 0, lambda: map_batches(tile, ladder.points, most))
+    return unless_idle(surrogate.bar < 1, lambda: map_batches(tile, ladder.points, most))
 
 
 def _groups(form: Expansion, points: Points) -> Sequence[Points]:

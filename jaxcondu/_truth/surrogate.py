@@ -50,8 +50,8 @@ class Frame(NamedTuple):
 class Surrogate(NamedTuple):
     frame: Frame
     anchors: Float[Array, "numbers anchors"]
-    # The square of the distance within which each anchor vouches for a point, or −1.
-    reach: Float[Array, " anchors"]
+    # Each anchor vouches for the points at which its kernel is above this. No kernel is above 1.
+    bar: Float[Array, " anchors"]
     width: Float[Array, ""]
     # The kernels interpolate what a plane leaves over.
     plane: Float[Array, "numbers+1 columns"]
@@ -64,9 +64,11 @@ class Surrogate(NamedTuple):
     def at(self, points: Float[Array, "points numbers"], columns: slice) -> tuple[Array, Bool[Array, " points"]]:
         """These columns' values, and whether an anchor vouches for them."""
         places = self.frame.place(points)
-        squares = stored(squared_distances(places, self.anchors))
-        values = product("pa,ac->pc", _kernel(squares, self.width), self.coefficients[:, columns])
-        vouched = (self.reach - squares).max(1) >= 0
+        kernels = stored(_kernel(squared_distances(*stored((places / self.width, self.anchors / self.width)))))
+        values, vouched = (
+            product("pa,ac->pc", kernels, self.coefficients[:, columns]),
+            (kernels - self.bar).max(1) > 0,
+        )
         return product("pn,nc->pc", _affine(places), self.plane[:, columns]) + values, vouched
 
 
@@ -98,7 +100,7 @@ def fit(
     def attempt(width: Array) -> tuple[Array, Array]:
         # The ridge outweighs the rounding of the kernel in float32.
         identity, ridge = jnp.eye(len(values)), 1e-6 * len(values) ** 0.5
-        gram = jnp.where(known & known[:, None], _kernel(squares, width), identity) + ridge * identity
+        gram = jnp.where(known & known[:, None], _kernel(squares / width**2), identity) + ridge * identity
         root = jnp.linalg.cholesky(gram, symmetrize_input=False)
         coefficients = cho_solve((root, True), rest)
         precisions = (solve_triangular(root, identity, lower=True) ** 2).sum(0)
@@ -114,9 +116,9 @@ def fit(
     accepted = errors[best] <= excesses[:, None]
     doubts = jnp.where(accepted, shares * errors[best], 0).sum(1) / (accepted * shares).sum(1)
     chosen = jnp.maximum((doubts <= 0.7).sum() - 1, 0)
-    reach = jnp.where(accepted[chosen], 1e-10 - closeness[:, -1], -1)
+    bar = jnp.where(accepted[chosen], _kernel(-closeness[:, -1] / widths[best] ** 2) - 2e-7, 2)
     excess = jnp.maximum(0.25 / shares.sum(where=~accepted[chosen]), 1)
-    return Surrogate(frame, anchors, reach, widths[best], plane, coefficients[best], doubts[chosen], excess)
+    return Surrogate(frame, anchors, bar, widths[best], plane, coefficients[best], doubts[chosen], excess)
 
 
 def _detrended(anchors: Array, values: Array, known: Bool[Array, " anchors"]) -> tuple[Array, Array]:
@@ -136,5 +138,5 @@ def squared_distances(a: Float[Array, "numbers rows"], b: Float[Array, "numbers 
     return functools.reduce(jnp.add, ((each[:, None] - other) ** 2 for each, other in zip(a, b)))
 
 
-def _kernel(squares: Array, width: Array) -> Array:
-    return jax.lax.rsqrt(1 + squares * width**-2)
+def _kernel(squares: Array) -> Array:
+    return jax.lax.rsqrt(1 + squares)
