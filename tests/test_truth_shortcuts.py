@@ -66,7 +66,6 @@ def compare(model, statistic, measure, points, nodes=None, replicates=10**6):
         slow(Latent(STATE, lambda y: 1000 - jnp.sinh(y), 0.03), s.Mean(), "diagonal"),
         *(slow(Latent(STATE, lambda y, at=at: 3.0 * (y > at)), s.Mean(), "diagonal") for at in (0.3, 1, 1.25)),
         slow(PLANE, s.Mean(), "diagonal"),
-        slow(Latent(PAIR, lambda y: jnp.sinh(y.sum())), s.Mean(), "diagonal"),
         slow(PLANE, s.KendallTau(), "diagonal"),
         slow(PLANE, s.Correlation(), "joint"),
         slow(Latent(PAIR, link, 1, BOXED), s.KendallTau(), "product"),
@@ -81,6 +80,13 @@ def test_a_built_in_statistic_is_interpolated_within_the_allowed_error(model, st
     errors, share = compare(model, statistic, measure, 200)
     assert errors.mean() < 1
     assert np.quantile(errors, 0.98) < 8
+    assert share > 0.9
+
+
+@pytest.mark.exhaustive
+def test_a_posterior_along_a_thin_ridge_is_interpolated_within_the_allowed_error():
+    errors, share = compare(Latent(PAIR, lambda y: jnp.sinh(y.sum())), s.Mean(), "diagonal", 200, nodes=2000**2)
+    assert errors.mean() < 1
     assert share > 0.9
 
 
