@@ -1,5 +1,7 @@
 """The shortcuts that a long simulation takes to its truth, against finer quadrature at the same test points."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -30,7 +32,7 @@ def spread(x):
 PLANE = Latent(PAIR, link)
 
 
-def compare(model, statistic, measure, points, nodes=None, replicates=10**6):
+def compare(model, statistic, measure, points, nodes=None, replicates=10**6, reference=None):
     """Each test point's error over the allowed mean, and the share of the points that are interpolated."""
     design = as_design(2048, statistic.order, measure, points, None, None)
     at = draw_points(KEY, model, design, 0)
@@ -45,7 +47,8 @@ def compare(model, statistic, measure, points, nodes=None, replicates=10**6):
 
     value, share = quickly(at)
     nodes = nodes or (400_000 if isinstance(model, Latent) else None)
-    exact = cu.truth(statistic, model, cu.tuples(*at) if len(at) > 1 else at[0], nodes=nodes)
+    reference = reference or functools.partial(cu.truth, statistic, model, nodes=nodes)
+    exact = reference(cu.tuples(*at) if len(at) > 1 else at[0])
     errors = abs(np.asarray(value) - exact).reshape(points, -1).max(1)
     # A variance's h spreads by about its mean, even where m is nearly constant.
     size = exact.mean() if isinstance(statistic, s.Variance) else exact.std()
@@ -85,7 +88,15 @@ def test_a_built_in_statistic_is_interpolated_within_the_allowed_error(model, st
 
 @pytest.mark.exhaustive
 def test_a_posterior_along_a_thin_ridge_is_interpolated_within_the_allowed_error():
-    errors, share = compare(Latent(PAIR, lambda y: jnp.sinh(y.sum())), s.Mean(), "diagonal", 200, nodes=2000**2)
+    def by_the_sum(x):
+        """X depends on the state through its sum alone, in which the state's mean is linear."""
+        noise, cross = np.linspace(-8, 8, 801), np.asarray(PAIR.marginal().moments()[1]).sum(0)
+        sums = np.arcsinh(np.asarray(x, float).reshape(-1, 1) - noise)
+        weights = np.exp(-(noise**2 + sums**2 / cross.sum()) / 2) / np.cosh(sums)
+        return np.outer(np.average(sums, 1, weights), cross / cross.sum())
+
+    model = Latent(PAIR, lambda y: jnp.sinh(y.sum()))
+    errors, share = compare(model, s.Mean(), "diagonal", 4000, reference=by_the_sum)
     assert errors.mean() < 1
     assert share > 0.9
 
