@@ -69,7 +69,7 @@ def test_several_devices(start, tmp_path, devices):
 
 
 @pytest.mark.parametrize(
-    ("number", "saving"), [(signal.SIGKILL, "0"), (signal.SIGTERM, "999"), (signal.SIGINT, "999")], ids=str
+    ("number", "saving"), [(signal.SIGKILL, "0"), (signal.SIGTERM, "999"), slow(signal.SIGINT, "999")], ids=str
 )
 def test_a_signal_loses_nothing(start, tmp_path, number, saving):
     job = start("--stall", "--saving", saving)
@@ -79,6 +79,7 @@ def test_a_signal_loses_nothing(start, tmp_path, number, saving):
     assert_resumes(tmp_path, saved=60)
 
 
+@pytest.mark.exhaustive
 def test_two_hosts_of_which_one_is_killed(start, tmp_path):
     first, second = on_two_hosts(start, "--stall")
     wait_until_stalled(first)

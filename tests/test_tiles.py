@@ -116,6 +116,7 @@ def test_memory_is_bounded(name, n, queries):
         assert program.memory_analysis().temp_size_in_bytes < 1.5e9
 
 
+@pytest.mark.exhaustive
 def test_triples_with_a_long_last_slot(rng):
     x, y, slots = rng.normal(size=257), 2 + rng.normal(size=257), rng.normal(size=(3, 33))
     triples = s.Custom(lambda a, b, c: jnp.stack([a * b * b * c**3, a]), 3)

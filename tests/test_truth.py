@@ -84,6 +84,7 @@ def test_regression_against_simulation(name, draw, rng):
     assert cu.truth(statistic, model, cu.tuples(*points)) == pytest.approx(float(expected), abs=4 * error + 1e-6)
 
 
+@pytest.mark.exhaustive
 def test_formulas_on_the_diagonal():
     mu, sigma = np.sin(POINTS), 0.5 + 0.25 * np.cos(POINTS)
     statistics, expected = zip(

@@ -104,7 +104,10 @@ def test_a_posterior_along_a_thin_ridge_is_interpolated_within_the_allowed_error
 @pytest.mark.parametrize(
     ("model", "statistic"),
     [
-        (Regression(STATE, jnp.sin, spread, p.Laplace()), s.Separable([(jnp.cos, jnp.abs), (jnp.sin, jnp.square)])),
+        slow(
+            Regression(STATE, jnp.sin, spread, p.Laplace()),
+            s.Separable([(jnp.cos, jnp.abs), (jnp.sin, jnp.square)]),
+        ),
         slow(Regression(STATE, jnp.sin, spread, STUDENT), KINKED),
         slow(Copula(STATE, jnp.tanh), KINKED),
         slow(Latent(STATE, link, 0.2), KINKED),
@@ -132,7 +135,7 @@ def test_jumps_and_features_between_the_anchors_are_not_smoothed_over(mean):
 @pytest.mark.parametrize(
     ("model", "statistic"),
     [
-        (Regression(STATE, jnp.sin, spread, p.StudentT(3)), s.GiniMeanDifference()),
+        slow(Regression(STATE, jnp.sin, spread, p.StudentT(3)), s.GiniMeanDifference()),
         slow(Regression(STATE, jnp.sin, spread, BOXED), s.Maximum(3)),
         slow(Latent(STATE, jnp.sinh, 1, BOXED), s.Variance()),
         slow(Latent(PAIR, link, 1, BOXED), s.Covariance()),

@@ -187,6 +187,7 @@ def test_searches_come_close_to_the_best_of_all_sizes(kind):
     assert kind is w.Window or isinstance(tuning.weights.count, int)
 
 
+@pytest.mark.exhaustive
 def test_the_gap_follows_the_noise_under_vmap():
     def tuned(key, coefficient):
         model = Regression(p.Time(), lambda t: jnp.sin(2 * jnp.pi * t), 0.5, p.AR1(coefficient))
