@@ -57,6 +57,7 @@ def expansion(ladder: Ladder) -> Expansion:
 def _integrated(ladder: Ladder, points: Points) -> Features:
     ladder = dataclasses.replace(ladder, points=points, accuracy=ladder.accuracy._replace(for_anchors=True))
     (value, defined), doubt, requirements = ladder.climb(None, 0.5)
+    # A point near an anchor whose largest rule falls a little short would get no better from the ladder.
     conditions = [doubt <= 32, defined, *requirements.values()]
     sound = jnp.hstack([each.reshape(len(doubt), -1) for each in conditions]).all(1, keepdims=True)
     return jnp.where(sound, value.reshape(len(doubt), -1), jnp.nan), jnp.zeros((1, 1))
@@ -96,16 +97,12 @@ def _by_factors(ladder: Ladder, part: SumOfProducts) -> Expansion:
 
 def _for_ranks(ladder: Ladder) -> Expansion:
     part = ladder.part
-    way, columns = (
-        (waves, waves.columns(part))
-        if isinstance(part, waves.STATISTICS)
-        else (histograms, [slice(None)] * part.order)
-    )
+    way = waves if isinstance(part, waves.STATISTICS) else histograms
 
     def features(points: Points) -> Features:
         return way.features(functools.partial(_law, ladder), points[0], ladder.accuracy.tolerance, ladder.budget)
 
-    return Expansion(features, columns, functools.partial(way.combine, part), most_anchors=512)
+    return Expansion(features, way.columns(part), functools.partial(way.combine, part), most_anchors=512)
 
 
 def _on_diagonal(form: Expansion) -> Expansion:

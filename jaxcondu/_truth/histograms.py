@@ -39,6 +39,7 @@ class Histogram(NamedTuple):
     def means_between(self, edges: Float[Array, " count"], step: Array) -> Float[Array, " count-1"]:
         """Of the distribution function. The edges are evenly spaced, and measured from the centre."""
         width = 2 * self.radius / _CELLS
+        # At this length, one product is quicker than the blocks of `fold.before`.
         areas = product("c,ce->e", self.levels, jnp.asarray(np.tri(_CELLS, k=-1).T, float))
         places = jnp.clip((edges + self.radius) / width, 0, _CELLS)
         cell = jnp.minimum(places.astype(jnp.int32), _CELLS - 1)
@@ -69,6 +70,11 @@ def features(
 
     values, errors = map_tiles(one, anchors, budget.capacity(16 * _NODES, 16))
     return jnp.where(has_no_atoms(law_at(anchors[0])), values, jnp.nan), errors
+
+
+def columns(statistic: statistics.Elementary) -> list[slice]:
+    """Each slot needs all the features."""
+    return [slice(None)] * statistic.order
 
 
 def combine(statistic: statistics.Elementary, *slots: Array) -> Array:

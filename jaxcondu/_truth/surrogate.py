@@ -65,10 +65,8 @@ class Surrogate(NamedTuple):
         """These columns' values, and whether an anchor vouches for them."""
         places = self.frame.place(points)
         kernels = stored(_kernel(squared_distances(*stored((places / self.width, self.anchors / self.width)))))
-        values, vouched = (
-            product("pa,ac->pc", kernels, self.coefficients[:, columns]),
-            (kernels - self.bar).max(1) > 0,
-        )
+        values = product("pa,ac->pc", kernels, self.coefficients[:, columns])
+        vouched = (kernels - self.bar).max(1) > 0
         return product("pn,nc->pc", _affine(places), self.plane[:, columns]) + values, vouched
 
 

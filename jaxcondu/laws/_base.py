@@ -238,7 +238,7 @@ def scaled(scale: Array, value: Array) -> Array:
 
 
 def moved(value: Array, location: Array, scale: Array) -> Array:
-    """location + scale·value."""
+    """location + scale·value. A short vector's is written out, so that it fuses with the loop over nodes."""
     if value.ndim != 1 or len(value) > _SHORT or location.ndim > 1:
         return location + scaled(scale, value)
     if scale.ndim == 2:

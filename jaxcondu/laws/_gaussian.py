@@ -66,7 +66,7 @@ class Gaussian(Continuous):
 
     def log_density(self, value: Value, blur: Value | None = None) -> Array:
         inverse = 1 / self.deviation.reshape(1, 1) if self.mean.size == 1 else jnp.linalg.inv(root(gram(self.root)))
-        first, *others = _apply(inverse, (value - self.mean).ravel()) ** 2
+        first, *others = moved((value - self.mean).ravel(), jnp.zeros(()), inverse) ** 2
         return -functools.reduce(jnp.add, others, first) / 2
 
     def tails(self, value: Value) -> tuple[Value, Value]:
@@ -92,11 +92,3 @@ def root(covariance: Float[Array, "size size"]) -> Float[Array, "size size"]:
         return rest - jnp.outer(column, column), column
 
     return jax.lax.scan(eliminate, covariance, jnp.arange(len(covariance)))[1].T
-
-
-def _apply(matrix: Array, vector: Array) -> Array:
-    """The product. A small one is written out, so that it fuses with the loop over nodes."""
-    if len(vector) > 4:
-        return product("ij,j->i", matrix, vector)
-    terms = [column * entry for column, entry in zip(matrix.T, vector)]
-    return functools.reduce(jnp.add, terms)
