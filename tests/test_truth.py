@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from boxes import box_moments
 from catalogue import STATISTICS, tiered
 from scipy import integrate, stats
 
@@ -141,6 +142,28 @@ def test_uniform_noise_whose_edge_falls_where_the_response_is_zero():
     np.testing.assert_allclose(cu.truth(s.Mean(), model, x), expected, atol=1e-4)
 
 
+@pytest.mark.parametrize(("name",), tiered([("uniform",), ("normal",)], [("uniform",)]))
+def test_a_link_that_rounds_the_state(name):
+    (noise, law), x, levels = NOISES[name], np.arange(-12, 13) / 3, np.arange(-9, 10)
+    cells = np.append(levels - 0.5, 9.5) * 0.6
+    likelihoods = law.pdf((x[:, None] - levels) / 0.75)
+    expected = likelihoods @ -np.diff(stats.norm.pdf(cells)) / (likelihoods @ np.diff(stats.norm.cdf(cells))) / 0.6
+    np.testing.assert_allclose(
+        cu.truth(s.Mean(), Latent(p.AR1(0.8), jnp.round, 0.75, noise), x), expected, atol=1e-4
+    )
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(("dimension", "half"), [(2, 2), (2, 0.5), (3, 2)])
+def test_a_vector_state_under_uniform_noise(dimension, half):
+    model = Latent(p.VARMA(0.4 * np.eye(dimension) + 0.1), lambda y: 2 * jnp.sinh(y / 2), half, p.Uniform(1, -1, 1))
+    x = model.sample(jax.random.key(0), 8)[0]
+    means, covariances = box_moments(model, x, lambda x: 2 * np.arcsinh(x / 2))
+    np.testing.assert_allclose(cu.truth(s.Mean(), model, x), means, atol=1e-4)
+    if dimension == 2:
+        np.testing.assert_allclose(cu.truth(s.Covariance(), model, x), covariances[:, 0, 1], atol=1e-5)
+
+
 STATE = p.VARMA([[0.5, 0.3], [-0.2, 0.4]], [[0.3, 0], [0, 0]], [[1, 0.7], [0.7, 1]])
 
 
@@ -268,10 +291,10 @@ def test_a_nonlinear_link_on_a_uniform_state():
 
 def test_a_narrow_posterior_is_refined_and_then_refused():
     assert cu.truth(s.Variance(), Latent(p.Normal(), lambda y: y, 2e-3), 1.0) == pytest.approx(4e-6, rel=1e-3)
-    model = Latent(p.Normal(), lambda y: y, 2e-4)
+    model = Latent(p.Normal(), lambda y: y, 1e-5)
     with pytest.raises(ValueError, match="larger `nodes`"):
         cu.truth(s.Mean(), model, 1.0)
-    assert cu.truth(s.Mean(), model, 1.0, nodes=400_000) == pytest.approx(1, abs=1e-5)
+    assert cu.truth(s.Mean(), model, 1.0, nodes=4_000_000) == pytest.approx(1, abs=1e-5)
 
 
 def noisy(noise):
@@ -317,4 +340,4 @@ def test_the_gradient_of_a_truth_sees_the_edges_of_uniform_noise(statistic, at):
         return stats.truncnorm.mean((at - scale) / deviation, (at + scale) / deviation, scale=deviation)
 
     slope = jax.grad(truth)(0.8)
-    np.testing.assert_allclose(slope, (exact(0.8001) - exact(0.7999)) / 2e-4, rtol=2e-2)
+    np.testing.assert_allclose(slope, (exact(0.8001) - exact(0.7999)) / 2e-4, rtol=1e-3)

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from boxes import box_moments
 from catalogue import slow
 
 import jaxcondu as cu
@@ -17,6 +18,7 @@ from jaxcondu.models import Autoregression, Copula, Latent, Regression
 
 KEY, BUDGET = jax.random.key(3), cu.Budget()
 STATE, PAIR = p.AR1(0.8), p.VARMA([[0.5, 0.3], [-0.2, 0.4]], covariance=[[1, 0.5], [0.5, 1]])
+CLOSE = p.VARMA(0.5 * np.eye(2), covariance=[[1, -0.9], [-0.9, 1]])
 BOXED, STUDENT = p.Uniform(1, -2, 2), p.StudentT(5)
 SQUARE, KINKED = s.Custom(jnp.square, 1), s.Custom(lambda a, b: abs(a.sum() - 2 * b.max()), 2)
 
@@ -32,7 +34,7 @@ def spread(x):
 PLANE = Latent(PAIR, link)
 
 
-def compare(model, statistic, measure, points, nodes=None, replicates=10**6, reference=None):
+def compare(model, statistic, measure, points, nodes=None, replicates=10**6, reference=None, size=None):
     """Each test point's error over the allowed mean, and the share of the points that are interpolated."""
     design = as_design(2048, statistic.order, measure, points, None, None)
     at = draw_points(KEY, model, design, 0)
@@ -51,7 +53,7 @@ def compare(model, statistic, measure, points, nodes=None, replicates=10**6, ref
     exact = reference(cu.tuples(*at) if len(at) > 1 else at[0])
     errors = abs(np.asarray(value) - exact).reshape(points, -1).max(1)
     # A variance's h spreads by about its mean, even where m is nearly constant.
-    size = exact.mean() if isinstance(statistic, s.Variance) else exact.std()
+    size = size or (exact.mean() if isinstance(statistic, s.Variance) else exact.std())
     return errors / (design.accuracy.tolerance * size), share
 
 
@@ -74,6 +76,8 @@ def compare(model, statistic, measure, points, nodes=None, replicates=10**6, ref
         slow(Latent(PAIR, link, 1, BOXED), s.KendallTau(), "product"),
         slow(Latent(PAIR, link, 0.3, STUDENT), s.KendallTau(), "product"),
         slow(Latent(PAIR, link, 1, p.Laplace()), s.SpearmanRho(), "product"),
+        slow(Latent(CLOSE, link), s.KendallTau(), "joint"),
+        slow(Latent(PAIR, link, 0.3, STUDENT), s.SpearmanRho(), "product"),
         slow(Latent(p.VARMA(0.4 * np.eye(3) + 0.1), link), s.Mean(), "diagonal"),
         slow(Regression(p.StudentT(4), jnp.arctan, 0.5, STUDENT), s.Greater(), "product"),
         slow(Autoregression(jnp.sin, spread, p.Laplace()), s.CentralMoment(3), "joint"),
@@ -99,6 +103,27 @@ def test_a_posterior_along_a_thin_ridge_is_interpolated_within_the_allowed_error
     errors, share = compare(model, s.Mean(), "diagonal", 4000, reference=by_the_sum)
     assert errors.mean() < 1
     assert share > 0.9
+
+
+@pytest.mark.exhaustive
+def test_closely_correlated_states_keep_the_waves_that_they_need():
+    """Here m varies little, so the size of h is that of a sign."""
+    errors, share = compare(Latent(CLOSE, link, 1, BOXED), s.KendallTau(), "product", 200, size=1)
+    assert errors.mean() < 1
+    assert share > 0.9
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("replicates", [1, 10**6])
+def test_uniform_noise_in_three_dimensions_keeps_the_allowed_error(replicates):
+    model = Latent(p.VARMA(0.4 * np.eye(3) + 0.1), lambda y: 2 * jnp.sinh(y / 2), 1.5, p.Uniform(1, -1, 1))
+
+    def exact(x):
+        return box_moments(model, x, lambda x: 2 * np.arcsinh(x / 2))[0]
+
+    errors, share = compare(model, s.Mean(), "diagonal", 400, replicates=replicates, reference=exact)
+    assert errors.mean() < 1
+    assert (share > 0.99) == (replicates > 1)
 
 
 @pytest.mark.parametrize(

@@ -89,11 +89,21 @@ def map_pending(
     """
     if pending is None:
         return map_tiles(function, items, most)
+    tiles = functools.partial(map_tiles, lambda item: unless_idle(item[1], function, item[0]), most=most)
+    return pending_first(tiles, items, pending, size)
+
+
+def pending_first(
+    function: Callable[[tuple[PyTree, Bool[Array, " items"]]], PyTree],
+    items: PyTree,
+    pending: Bool[Array, " items"],
+    size: Int[Array, " items"] | None = None,
+) -> PyTree:
+    """`function((items, pending))` in an order that begins with the pending items, and then put back in theirs."""
     # Others that share a tile with pending items stand in for one of them, so that they add no work.
     first = jnp.argmax(pending)
     order = argsort_bits(jnp.where(pending, 1 if size is None else size + 1, 0).astype(jnp.int32))[::-1]
-    gathered = take(items, jnp.where(pending[order], order, first)), pending[order]
-    results = map_tiles(lambda item: unless_idle(item[1], function, item[0]), gathered, most)
+    results = function((take(items, jnp.where(pending[order], order, first)), pending[order]))
     return take(results, jnp.zeros_like(order).at[order].set(jnp.arange(len(order))))
 
 

@@ -20,25 +20,25 @@ from . import histograms, sums, waves
 from .ladder import Ladder, Points
 from .methods import POLYNOMIAL
 from .rules import Nodes, lattice, transported
+from .surrogate import Features
 
 # The rank at which m(x_1, x_2) is cut off.
 _RANK = 192
-
-# Each anchor's features, or NaN where they cannot be had, and a change in them as harmful as their error.
-Features = tuple[Float[Array, "anchors features"], Float[Array, "#anchors #features"]]
 
 
 class Expansion(NamedTuple):
     features: Callable[[Points], Features]
     # For each slot, the features that it needs. With a single entry, they belong to the whole tuple of points.
     columns: Sequence[slice] = (slice(None),)
-    # The mean of h, from each slot's features.
-    combine: Callable[..., Array] = lambda value: value
+    # The mean of h, from the features' terms and each slot's values.
+    combine: Callable[..., Array] = lambda _, value: value
     most_anchors: int = 2048
 
-    def means(self, slots: Sequence[Float[Array, "tuples features"]]) -> Float[Array, "tuples outputs"]:
+    def means(
+        self, terms: Array | None, slots: Sequence[Float[Array, "tuples features"]]
+    ) -> Float[Array, "tuples outputs"]:
         needed = (slot[:, own] for slot, own in zip(slots, self.columns))
-        return jax.vmap(self.combine)(*needed).reshape(len(slots[0]), -1)
+        return jax.vmap(functools.partial(self.combine, terms))(*needed).reshape(len(slots[0]), -1)
 
 
 def expansion(ladder: Ladder) -> Expansion:
@@ -60,7 +60,7 @@ def _integrated(ladder: Ladder, points: Points) -> Features:
     # A point near an anchor whose largest rule falls a little short would get no better from the ladder.
     conditions = [doubt <= 32, defined, *requirements.values()]
     sound = jnp.hstack([each.reshape(len(doubt), -1) for each in conditions]).all(1, keepdims=True)
-    return jnp.where(sound, value.reshape(len(doubt), -1), jnp.nan), jnp.zeros((1, 1))
+    return Features(jnp.where(sound, value.reshape(len(doubt), -1), jnp.nan), jnp.zeros((1, 1)))
 
 
 def _law(ladder: Ladder, point: Array) -> Continuous:
@@ -89,7 +89,7 @@ def _by_factors(ladder: Ladder, part: SumOfProducts) -> Expansion:
         )
         return _integrated(of_factors, points)
 
-    def combine(*slots: Array) -> Array:
+    def combine(_: None, *slots: Array) -> Array:
         return sums.sum_of_products(part, [unravel(slot) for slot in slots])
 
     return Expansion(features, [slice(None)] * part.order, combine)
@@ -109,9 +109,9 @@ def _on_diagonal(form: Expansion) -> Expansion:
     """Where all slots have one point, m itself is the only feature needed."""
 
     def features(points: Points) -> Features:
-        values, errors = form.features(points)
-        exact, rough = (form.means([each] * len(form.columns)) for each in (values, values + errors))
-        return exact, rough - exact
+        values, errors, terms = form.features(points)
+        exact, rough = (form.means(terms, [each] * len(form.columns)) for each in (values, values + errors))
+        return Features(exact, rough - exact)
 
     return Expansion(features, most_anchors=form.most_anchors)
 
@@ -153,9 +153,9 @@ def _by_pairs(ladder: Ladder) -> Expansion:
         whole, half = (product("an,nf->af", each, at_nodes) / each.sum(1, keepdims=True) for each in rules)
         # What the last terms add stands for those that are cut off.
         last = basis * (np.arange(_RANK) >= 0.8 * _RANK)
-        return jnp.hstack([basis, whole]), jnp.hstack([last, (half - whole) / 2])
+        return Features(jnp.hstack([basis, whole]), jnp.hstack([last, (half - whole) / 2]))
 
-    def combine(basis: Array, coefficients: Array) -> Array:
+    def combine(_: None, basis: Array, coefficients: Array) -> Array:
         return (coefficients.reshape(-1, _RANK) * basis).sum(1)
 
     return Expansion(features, [slice(_RANK), slice(_RANK, None)], combine)

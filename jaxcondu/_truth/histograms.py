@@ -18,6 +18,7 @@ from .._contraction.batching import map_tiles
 from .._numerics import product
 from ..laws._base import Continuous
 from .rules import extent, has_no_atoms, lattice, transported
+from .surrogate import Features
 
 STATISTICS = statistics.Greater | statistics.GiniMeanDifference | statistics.Maximum
 
@@ -48,9 +49,7 @@ class Histogram(NamedTuple):
         return within + jnp.clip((edges[1:] - self.radius) / step, 0, 1)
 
 
-def features(
-    law_at: Callable[[Array], Continuous], anchors: Array, tolerance: float, budget: Budget
-) -> tuple[Float[Array, "anchors features"], Float[Array, "anchors features"]]:
+def features(law_at: Callable[[Array], Continuous], anchors: Array, tolerance: float, budget: Budget) -> Features:
     """With their errors, which the lattice's even nodes and the histogram's roughness show."""
 
     def one(point: Array) -> tuple[Array, Array]:
@@ -69,7 +68,7 @@ def features(
         return jnp.hstack([centre, jnp.log(radius), levels - bend / 12]), jnp.pad(errors, (2, 0))
 
     values, errors = map_tiles(one, anchors, budget.capacity(16 * _NODES, 16))
-    return jnp.where(has_no_atoms(law_at(anchors[0])), values, jnp.nan), errors
+    return Features(jnp.where(has_no_atoms(law_at(anchors[0])), values, jnp.nan), errors)
 
 
 def columns(statistic: statistics.Elementary) -> list[slice]:
@@ -77,7 +76,7 @@ def columns(statistic: statistics.Elementary) -> list[slice]:
     return [slice(None)] * statistic.order
 
 
-def combine(statistic: statistics.Elementary, *slots: Array) -> Array:
+def combine(statistic: statistics.Elementary, _: None, *slots: Array) -> Array:
     if isinstance(statistic, statistics.Greater):
         swapped = slots[0][1] < slots[1][1]
         chance = _greater(*(Histogram.of(jnp.where(swapped, b, a)) for a, b in (slots, slots[::-1])))

@@ -66,7 +66,8 @@ def _nodes_are_shared(law_at: Callable[[Points], Law], points: Points) -> bool:
     def node(point: Points) -> tuple[Any, Any]:
         law = law_at(point)
         if isinstance(law, Continuous):
-            return law.transport(jnp.zeros(law.dimension))
+            y, log_ratio = law.transport(z := jnp.zeros(law.dimension))
+            return y, (log_ratio, law.inside(z, 1))
         return (law.values, law.probabilities) if isinstance(law, Finite) else (None, None)
 
     def varies(index: int) -> bool:

@@ -22,7 +22,7 @@ from ..statistics._concordance import Concordance
 from . import sums
 from .closed import closed_form
 from .panels import FINE, PLAIN, ROUGH, Panelling, by_panels
-from .rules import REACH, Grid, Nodes, lattice, listed, transported
+from .rules import REACH, WIDE, Grid, Nodes, lattice, listed, transported
 
 TOLERANCE = 1e-4
 
@@ -31,7 +31,7 @@ POLYNOMIAL = s.Mean | s.Product | s.Variance | s.Covariance | s.Correlation | s.
 _RANKS = s.Greater | s.GiniMeanDifference | s.Maximum | Concordance
 
 # For each dimension, the sides of the grids to try.
-_SIDES = {1: (192, 1536, 32768), 2: (80, 256, 1280), 3: (48, 128)}
+_SIDES = {1: (192, 4096, 2**16, 2**21), 2: (80, 256, 1280), 3: (48, 128)}
 # For a posterior in a simulation, whose test points are seldom far out.
 _SIMULATION_SIDES = {1: (144, 1536, 32768), 2: (60, 160, 400, 1280)}
 # The most values in a table of h.
@@ -105,10 +105,12 @@ class Problem:
 
     def _for_polynomials(self) -> list[Method]:
         """A lattice needs fewer nodes than a grid, but its estimate of the error is right only on average."""
-        simulated = self.on_average and self.shared and self.dimension > 1 and not self.nodes
-        if self.dimension in _SIDES and not simulated:
+        simulated = self.on_average and self.shared and self.dimension > 1
+        # Between edges in several dimensions, a grid would need too many nodes.
+        if self.dimension <= (1 if self.blurred else 3) and (self.nodes or not simulated):
             return [self._method(self._polynomial, grid, grid.count) for grid in self._grids()]
-        counts = [2**12, 2**15, 2**18, 2**20] if simulated else [self.nodes] if self.nodes else [2**16, 2**19]
+        powers = [12, 15, 18, 20] if simulated else [18, 21] if self.blurred else [16, 19]
+        counts = [self.nodes] if self.nodes else [2**power for power in powers]
         held = (4 if self.shared else 16 * math.prod(self.row) + 8 * self.outputs) * sums.CHUNK
         return [
             self._method(self._polynomial_on_lattice, count, count)._replace(floats=8 * count, held=held)
@@ -158,17 +160,20 @@ class Problem:
         return Method(centred, 8 * count * (self.part.order * math.prod(self.row) + self.outputs))
 
     def _grids(self) -> list[Grid]:
-        # A jump midway between two nodes would have no gradient, so that place must not be a round number.
-        dimension, offset = self.dimension, 0.5 - 2**0.5 / 10 * self.blurred
+        dimension = self.dimension
         if self.on_average and self.shared and not self.nodes:
             sides = _SIMULATION_SIDES[dimension]
-            return [Grid(n, dimension, REACH if n > 2000 else 8 if n > 144 else 6, offset) for n in sides]
+            return [Grid(n, dimension, REACH if n > 2000 else 8 if n > 144 else 6) for n in sides]
         sides = [round(self.nodes ** (1 / dimension))] if self.nodes else _SIDES[dimension]
         # A posterior needs its nodes close together, and a heavy tail needs them far out.
-        return [Grid(side, dimension, 8 if self.shared and side < 2000 else REACH, offset) for side in sides]
+        return [Grid(side, dimension, 8 if self.shared and side < 5000 else REACH) for side in sides]
 
     def _shaped(self, nodes: Nodes) -> Nodes:
         return nodes._replace(y=nodes.y.reshape(-1, *self.row))
+
+    def _probed(self, grid: Grid, law: Continuous, nodes: Nodes) -> Nodes:
+        """The nodes, with the weights that show a grid's error."""
+        return nodes._replace(weights=grid.nodes(law, WIDE).weights) if self.blurred else nodes
 
     def _error(self, grid: Grid, terms: Array) -> Array:
         return grid.error(terms, self.blurred, self.on_average)
@@ -196,11 +201,12 @@ class Problem:
     def _polynomial(self, grid: Grid, laws: Sequence[Continuous]) -> Integral:
         assert isinstance(self.part, SumOfProducts)
         slots = [self._shaped(grid.nodes(law)) for law in laws]
-        factors = sums.weighted_factors(self.part, slots)
+        probed = [self._probed(grid, *each) for each in zip(laws, slots)]
+        factors = sums.weighted_factors(self.part, probed)
         error = jax.vmap(functools.partial(self._error, grid))
         # The weights count too, as a jump in them is hidden from a factor that is 0 there.
         terms = [_relative(f).reshape(-1, grid.count) for slot in factors for f in slot]
-        terms += [nodes.weights[None] for nodes in slots]
+        terms += [nodes.weights[None] for nodes in probed]
         doubt = self._doubt([error(each).max() for each in terms])
         return _exact(sums.by_factors(self.part, slots))._replace(doubt=doubt)
 
@@ -222,7 +228,9 @@ class Problem:
             return unravel(even + odd), largest(abs(errors))
 
         means, errors = zip(*(integrate([each is law for each in laws].index(True)) for law in laws))
-        return _exact(sums.sum_of_products(part, means))._replace(doubt=self._doubt(errors))
+        # The halves differ by about four times the whole's error. An anchor needs no margin, as it is judged again.
+        doubt = self._doubt(errors) / (4 if self.for_anchors else 1)
+        return _exact(sums.sum_of_products(part, means))._replace(doubt=doubt)
 
     def _panels(self, rule: Panelling, laws: Sequence[Continuous]) -> Integral:
         estimate = by_panels(self.part, laws, rule)
@@ -230,10 +238,11 @@ class Problem:
         return _exact(estimate[0])._replace(doubt=self._doubt(estimate[1:]))
 
     def _ranks(self, grid: Grid, laws: Sequence[Continuous]) -> Integral:
-        slots, cube = [grid.nodes(law.aligned()) for law in laws], (grid.side,) * grid.dimension
+        laws = [law.aligned() for law in laws]
+        slots, cube = list(map(grid.nodes, laws)), (grid.side,) * grid.dimension
         y = slots[0].y.reshape(*cube, -1)
         value, stray = sums.by_rank(self.part, y, [nodes.weights.reshape(cube) for nodes in slots])
-        errors = [self._error(grid, nodes.weights) for nodes in slots]
+        errors = [self._error(grid, self._probed(grid, *each).weights) for each in zip(laws, slots)]
         return _exact(value)._replace(doubt=self._doubt([stray, *errors]))
 
     def _table(self, side: int, laws: Sequence[Continuous]) -> Integral:
@@ -244,7 +253,7 @@ class Problem:
         sides = [side] * 2 if len(laws) == 2 else [side, round(0.854 * side), round(0.764 * side)]
         grids = [Grid(side, 1, 8, (slot + 0.5) / len(laws)) for slot, side in enumerate(sides)]
         slots = [self._shaped(grid.nodes(law)) for grid, law in zip(grids, laws)]
-        errors = [self._error(grid, nodes.weights) for grid, nodes in zip(grids, slots)]
+        errors = [self._error(grid, self._probed(grid, *each).weights) for grid, *each in zip(grids, laws, slots)]
         return Integral(
             sums.over_all_tuples(self.part, slots), self._doubt(errors, 1e-3), self._requirements(slots)
         )

@@ -17,15 +17,17 @@ from scipy.special import ndtri
 from .._compiler import stored
 from .._numerics import product
 from ..laws import Finite, Law
-from ..laws._base import Continuous
+from ..laws._base import Continuous, normalised
 
 # Further out, float32 holds neither the normal tail nor the powers of a heavy-tailed value.
 REACH = 12
+# An edge that is blurred over this many cells has next to no spectrum where a grid looks for jumps.
+WIDE = 2.25
 
 
 class Nodes(NamedTuple):
     y: Float[Array, "count ..."]
-    # They sum to 1.
+    # They sum to 1. Just beyond a blurred edge they are negative.
     weights: Float[Array, " count"]
 
 
@@ -45,20 +47,23 @@ class Grid(NamedTuple):
     def axis(self) -> Float[Array, " side"]:
         return (jnp.arange(self.side) - self.side / 2 + self.offset) * (2 * self.reach / self.side)
 
-    def nodes(self, law: Law) -> Nodes:
+    def nodes(self, law: Law, blur: float = 1) -> Nodes:
         z = jnp.stack(jnp.meshgrid(*[self.axis] * self.dimension, indexing="ij")).reshape(self.dimension, -1)
-        return transported(law, z, -(z**2).sum(0) / 2, 2 * self.reach / self.side)
+        return transported(law, z, -(z**2).sum(0) / 2, blur * 2 * self.reach / self.side)
 
     def error(self, terms: Float[Array, " count"], blurred: bool, on_average: bool) -> Float[Array, ""]:
         """A bound, in practice, on the error of a sum over the grid.
 
         The error is the integrand's spectrum at the grid's frequency. That cannot be seen, but the spectrum at
-        almost half of it can, and is larger. Mass at the ends shows that the grid is too short. A blurred jump that
-        cuts across many lines of a grid has a far smaller error than its bound, on average.
+        almost half of it can, and is larger. Mass at the ends shows that the grid is too short.
+
+        A `blurred` law's terms must have the `WIDE` blur. Its edges then show only at lower frequencies, apart from
+        any jump that the blur missed. On average, an edge across many lines has less error than its bound.
         """
-        phases = np.outer(np.arange(self.side), [0.83, 0.96]) * np.pi
-        probes = np.column_stack([np.cos(phases), np.sin(phases)])
-        probes = jnp.column_stack([probes, abs(self.axis) > self.reach - 0.25])
+        # One period of the probes, so that a long axis puts no large constant in the program.
+        phases = np.outer(np.arange(1800), np.outer([1, 1 / WIDE][: 1 + blurred], [0.83, 0.96])) * np.pi
+        probes = jnp.resize(np.column_stack([np.cos(phases), np.sin(phases)]), (self.side, 2 * phases.shape[1]))
+        probes = stored(jnp.column_stack([probes, abs(self.axis) > self.reach - 0.25]))
 
         def spectrum(axis: int) -> Float[Array, "probes lines"]:
             """Each form is the one that XLA:CPU multiplies without transposing the terms."""
@@ -68,18 +73,25 @@ class Grid(NamedTuple):
             copies = probes.T + 0 * slabs[:, :1, :1]
             return product("aps,asl->apl", copies, slabs).swapaxes(0, 1).reshape(len(probes.T), -1)
 
-        errors, factor = [], 1 if on_average and self.dimension > 1 else 8
+        # On a line, a jump has no others for its error to cancel against.
+        errors, for_jumps = [], 2 if self.dimension == 1 and not on_average else 0.5
+        for_edges = 12 if on_average and self.dimension > 1 else 100
         for seen in map(spectrum, range(self.dimension)):
-            ripple = jnp.sqrt(seen[:2] ** 2 + seen[2:4] ** 2).sum(1).max()
-            errors.append((factor * ripple**2 if blurred else ripple / 2) + abs(seen[4]).sum())
+            cosines, sines = jnp.split(seen[:-1], 2)
+            ripple, *edges = jnp.sqrt(cosines**2 + sines**2).sum(1).reshape(-1, 2).max(1)
+            errors.append(
+                for_jumps * ripple + sum(for_edges * (each / WIDE) ** 3 for each in edges) + abs(seen[-1]).sum()
+            )
         return jnp.stack(errors).max()
 
 
 def lattice(count: int, dimension: int) -> tuple[np.ndarray, np.ndarray, float]:
-    """Standard normal nodes, their log-weights, and the width over which to average a jump in a density."""
+    """Standard normal nodes, their log-weights, and the width over which to blur a jump in a density."""
     cells = np.outer(_generator(count, dimension), np.arange(count)) % count
     # Each coordinate gets an offset of its own, so that no two are ever equal.
-    u, cell = (cells + (0.5 + np.arange(dimension)[:, None]) / dimension) / count, 2 / count**0.5
+    u = (cells + (0.5 + np.arange(dimension)[:, None]) / dimension) / count
+    # The spacing at the centre, with room on a line for that in the tails. A wider blur's bias would go unseen.
+    cell = min(4 / count ** (1 / dimension) + 32 / count, 1 / 8)
     if dimension > 4:  # a product of fading weights would leave few nodes that count
         return ndtri(u), np.zeros(count), cell
     # These weights fade towards 0 and 1, which makes the integrand periodic.
@@ -87,16 +99,17 @@ def lattice(count: int, dimension: int) -> tuple[np.ndarray, np.ndarray, float]:
     return z.clip(-REACH, REACH), (-(z**2) / 2 - np.log(u * (1 - u))).sum(0), cell
 
 
-def transported(law: Law, z: Float[ArrayLike, "dimension count"], log_weights: ArrayLike, cell: float = 0) -> Nodes:
-    y, log_ratio = at_nodes(law, z, cell)
-    return Nodes(y, jax.nn.softmax(stored(log_weights + log_ratio)))
+def transported(law: Law, z: Float[ArrayLike, "dimension count"], log_weights: ArrayLike, cell: float) -> Nodes:
+    y, log_ratio, inside = at_nodes(law, z, cell)
+    return Nodes(y, normalised(stored(log_weights + log_ratio), inside))
 
 
-def at_nodes(law: Law, z: Float[ArrayLike, "dimension count"], cell: float) -> tuple[Array, Float[Array, " count"]]:
-    """The law's values, and the logarithms of its weights for them."""
+def at_nodes(law: Law, z: Float[ArrayLike, "dimension count"], cell: float) -> tuple[Array, Array, ArrayLike]:
+    """The law's values, the logarithms of its weights for them, and those weights' factors from its edges."""
     assert isinstance(law, Continuous)
-    y, log_ratio = jax.vmap(lambda z: law.transport(z, cell), 1)(jnp.asarray(z, float))
-    return jnp.asarray(y, float), jnp.asarray(log_ratio)
+    y, log_ratio = jax.vmap(law.transport, 1)(z := jnp.asarray(z, float))
+    inside = jax.vmap(lambda z: law.inside(z, cell), 1)(z) if law.blurred else 1
+    return jnp.asarray(y, float), jnp.asarray(log_ratio), inside
 
 
 def listed(law: Law) -> Nodes:
@@ -107,7 +120,7 @@ def listed(law: Law) -> Nodes:
 def extent(y: Float[Array, " nodes"], weights: Float[Array, " nodes"], mass: float) -> tuple[Array, Array]:
     """The mean, and by Markov's inequality a radius about it beyond which less than this mass lies."""
     centre = product("n,n->", weights, y)
-    gaps = jnp.where(weights > 0, y - centre, 0)
+    gaps = jnp.where(weights != 0, y - centre, 0)
     scale = product("n,n->", weights, abs(gaps))
     return centre, scale * (stored(weights * (gaps / scale) ** 8).sum() / mass) ** (1 / 8)
 

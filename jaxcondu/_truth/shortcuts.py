@@ -1,5 +1,6 @@
 """The mean of one h in a long simulation: interpolated where that is safe, and integrated elsewhere."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from .._compiler import differentiate_as
-from .._contraction.batching import choose, map_batches, take, unless_idle
+from .._contraction.batching import choose, map_batches, pending_first, take, unless_idle
 from .._numerics import largest
 from .expansions import Expansion, expansion
 from .ladder import Ladder, Points
@@ -20,7 +21,7 @@ from .surrogate import Frame, Surrogate, choose_anchors, fit, squared_distances
 # Quadrature that holds fewer floats than this, over all the queries, takes less time than a surrogate.
 _WORTH_A_SURROGATE = 2**28
 # The most anchors, by the number of variables.
-_ANCHORS = {1: 256, 2: 1024, 3: 2048, 4: 2048, 5: 2048, 6: 2048}
+_ANCHORS = {1: 256, 2: 1024, 3: 1536, 4: 2048, 5: 2048, 6: 2048}
 # The tuples in which each anchor's features are judged.
 _TRIALS = 8
 
@@ -31,7 +32,14 @@ def integrate(ladder: Ladder, surrogate: Surrogate | None) -> Integral:
 
     @jax.jit
     def climb(pending: Bool[Array, " queries"], limit: Array) -> Integral:
-        return unless_idle(pending, lambda: ladder.climb(pending, limit))
+        """In batches, so that a large rule does not have to pass over thousands of idle tiles."""
+
+        def batch(items: tuple[Points, Array]) -> Integral:
+            points, pending = items
+            return unless_idle(pending, lambda: dataclasses.replace(ladder, points=points).climb(pending, limit))
+
+        batches = functools.partial(map_batches, batch, most=ladder.budget.capacity(64, 2048))
+        return pending_first(batches, ladder.points, pending)
 
     def quickly() -> Integral:
         values, vouched = _read(ladder, surrogate)
@@ -67,13 +75,13 @@ def surrogate_for(ladder: Ladder, queries: int) -> Surrogate | None:
     likely = [frame.place(each) for each in summaries]
     chosen, shares = choose_anchors(likely[0], count)
     anchors = likely[0][:, chosen]
-    values, errors = form.features(take(groups[0], chosen))
+    values, _, terms = features = form.features(take(groups[0], chosen))
     trials = _partners(likely, anchors, jnp.isfinite(values).all(1))
 
     def means(own: Array, partners: Int[Array, "k-1 anchors"]) -> Float[Array, "k anchors outputs"]:
         """With these features in each slot in turn."""
         others = list(values[partners])
-        return jnp.stack([form.means([*others[:slot], own, *others[slot:]]) for slot in range(len(groups))])
+        return jnp.stack([form.means(terms, [*others[:slot], own, *others[slot:]]) for slot in range(len(groups))])
 
     exact = jax.lax.map(functools.partial(means, values), trials)
     # A rule for a user's h has errors of this size itself.
@@ -84,10 +92,10 @@ def surrogate_for(ladder: Ladder, queries: int) -> Surrogate | None:
     allowed = tolerance * _size_of_h(ladder, exact[-1, 0], shares) + rounding
 
     def judge(predicted: Array) -> Float[Array, " anchors"]:
-        misses = abs(jax.lax.map(functools.partial(means, predicted + errors), trials) - exact).sum(1).mean(0)
+        misses = abs(jax.lax.map(functools.partial(means, predicted), trials) - exact).sum(1).mean(0)
         return largest((misses / allowed).T)
 
-    return jax.lax.stop_gradient(fit(frame, anchors, shares, values, judge))
+    return jax.lax.stop_gradient(fit(frame, anchors, shares, features, judge))
 
 
 def _partners(
@@ -111,7 +119,7 @@ def _read(ladder: Ladder, surrogate: Surrogate) -> tuple[Float[Array, "queries .
     def tile(points: Points) -> tuple[Array, Array]:
         summaries = map(jax.vmap(ladder.summary), _groups(form, points))
         features, vouched = zip(*map(surrogate.at, summaries, form.columns))
-        values = jax.vmap(form.combine)(*features).reshape(len(points[0]), -1)
+        values = jax.vmap(functools.partial(form.combine, surrogate.terms))(*features).reshape(len(points[0]), -1)
         return values, jnp.stack(vouched).all(0) & jnp.isfinite(values).all(1)
 
     most = ladder.budget.capacity(4 * size * len(form.columns), 256)
@@ -136,7 +144,7 @@ def _size_of_h(ladder: Ladder, means: Float[Array, "anchors outputs"], shares: F
     def within(points: Points) -> Array:
         slots = [transported(law, *lattice(4096, ladder.problem.dimension)) for law in ladder.laws(points)]
         keys = jax.random.split(jax.random.key(0), ladder.part.order)
-        draws = [jax.random.choice(key, y, (32,), p=p) for key, (y, p) in zip(keys, itertools.cycle(slots))]
+        draws = [jax.random.choice(key, y, (32,), p=abs(p)) for key, (y, p) in zip(keys, itertools.cycle(slots))]
         values = jax.vmap(ladder.part.h)(*(y.reshape(-1, *ladder.problem.row) for y in draws))
         return deviation(values.reshape(32, -1), jnp.ones(32))
 

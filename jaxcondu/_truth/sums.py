@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
-from .._compiler import stored
+from .._compiler import shortened, stored
 from .._contraction.engines.base import ratio
 from .._contraction.engines.unrolling import unrolled
 from .._contraction.fold import before
@@ -21,8 +21,8 @@ from .rules import Nodes, at_nodes, lattice
 
 # The nodes of a lattice that are held at once.
 CHUNK = 2048
-# The logarithms of a law's weights for those nodes, and the sums for any weights.
-Chunk = tuple[Float[Array, " nodes"], Callable[[Array], Float[Array, " size"]]]
+# A law's weights for those nodes, as logarithms and as factors from its edges, and the sums for any weights.
+Chunk = tuple[Float[Array, " nodes"], ArrayLike, Callable[[Array], Float[Array, " size"]]]
 
 # Added to the trapezoid rule, these weights on f_{i+j} − f_{i−j} make ∫^{t_i} f exact to order 10.
 _END_CORRECTION = np.array([-505538, 136238, -26442, 2497]) / 7257600
@@ -59,11 +59,11 @@ def by_halves(
     """
 
     def chunk(z: Array, cell: float) -> Chunk:
-        y, log_ratio = at_nodes(law, z, cell)
+        y, log_ratio, inside = at_nodes(law, z, cell)
         columns = stored(jnp.column_stack([features(y), jnp.ones(CHUNK)]))
-        return log_ratio, lambda weights: product("n,nc->c", weights, columns)
+        return log_ratio, inside, lambda weights: product("n,nc->c", weights, columns)
 
-    totals = _in_chunks(chunk, count, law.dimension)
+    totals = _in_chunks(chunk, count, law.dimension)[0]
     totals /= totals[:, -1].sum()
     return totals[:, :-1], totals[:, -1]
 
@@ -73,28 +73,31 @@ def side_by_side(
 ) -> tuple[Outcome, Array]:
     """Where each node of a lattice is a tuple. The heaviest one's weight comes too."""
 
-    def at_node(z: Array, cell: float) -> tuple[list[Array], tuple, list[Array]]:
-        ys, log_ratios = zip(*(law.transport(own, cell) for law, own in zip(laws, jnp.split(z, len(laws)))))
+    def at_node(z: Array, cell: float) -> tuple[list[Array], tuple, ArrayLike, list[Array]]:
+        own = list(zip(laws, jnp.split(z, len(laws))))
+        ys, log_ratios = zip(*(law.transport(z) for law, z in own))
+        inside = math.prod(law.inside(z, cell) for law, z in own)
         ys = [jnp.asarray(y, float).reshape(row) for y in ys]
         value = unrolled(part.h, *ys).ravel()
-        return ys, log_ratios, list(value) if len(value) <= 8 else [value]
+        return ys, log_ratios, inside, list(value) if len(value) <= 8 else [value]
 
     def chunk(z: Array, cell: float) -> Chunk:
-        slots, log_ratios, values = jax.vmap(lambda z: at_node(jnp.stack(z), cell))(stored(list(z)))
+        slots, log_ratios, inside, values = jax.vmap(lambda z: at_node(jnp.stack(z), cell))(stored(list(z)))
         eligible = [each[slot] for slot, y in enumerate(slots) if (each := part.eligible(y)) is not None]
 
         def total(weights: Array) -> Array:
             kept = math.prod(eligible, start=weights)
             return jnp.hstack([*(product("n...,n->...", each, kept) for each in values), kept.sum(), weights.sum()])
 
-        return functools.reduce(jnp.add, log_ratios), total
+        return functools.reduce(jnp.add, log_ratios), inside, total
 
-    totals = _in_chunks(chunk, count, len(laws) * laws[0].dimension).sum(0)
-    return ratio(totals[:-2].reshape(part.shape_of_h(row)), totals[-2]), 1 / totals[-1]
+    halves, heaviest = _in_chunks(chunk, count, len(laws) * laws[0].dimension)
+    totals = halves.sum(0)
+    return ratio(totals[:-2].reshape(part.shape_of_h(row)), totals[-2]), heaviest / abs(totals[-1])
 
 
-def _in_chunks(chunk: Callable[[Array, float], Chunk], count: int, dimension: int) -> Float[Array, "2 size"]:
-    """Weighted sums over a lattice's even nodes and over its odd ones, where the heaviest node has weight 1.
+def _in_chunks(chunk: Callable[[Array, float], Chunk], count: int, dimension: int) -> tuple[Array, Array]:
+    """Weighted sums over a lattice's even nodes and over its odd ones, and the heaviest weight in them.
 
     The nodes come a chunk at a time, so that many queries can share the work on each.
     """
@@ -102,16 +105,22 @@ def _in_chunks(chunk: Callable[[Array, float], Chunk], count: int, dimension: in
     index = np.arange(count + -count % (2 * CHUNK)).reshape(-1, CHUNK, 2).transpose(2, 0, 1)
     chunks = np.moveaxis(z[:, index % count], 0, 2), np.where(index < count, log_weights[index % count], -np.inf)
 
-    def add(state: tuple[Array, Array], nodes: tuple[Array, Array]) -> tuple[tuple[Array, Array], None]:
-        log_ratio, total = chunk(nodes[0], cell)
+    def add(state: tuple[Array, ...], nodes: tuple[Array, Array]) -> tuple[tuple[Array, ...], None]:
+        log_ratio, inside, total = chunk(nodes[0], cell)
         logs = stored(nodes[1] + log_ratio)
-        top = jax.lax.stop_gradient(jnp.maximum(state[0], logs.max()))
-        return (top, state[1] * jnp.exp(state[0] - top) + total(jnp.exp(logs - top))), None
+        top = jnp.maximum(state[0], _maximum(logs))
+        weights, shrunk = jnp.exp(logs - top) * inside, jnp.exp(state[0] - top)
+        return (top, state[1] * shrunk + total(weights), jnp.maximum(state[2] * shrunk, _maximum(weights))), None
 
-    size = jax.eval_shape(lambda: chunk(jnp.zeros((dimension, CHUNK)), cell)[1](jnp.zeros(CHUNK))).shape
-    start = jnp.array(-1e30), jnp.zeros(size)
-    tops, totals = jax.lax.map(lambda half: jax.lax.scan(jax.checkpoint(add), start, half)[0], chunks)
-    return totals * jnp.exp(tops - tops.max())[:, None]
+    size = jax.eval_shape(lambda: chunk(jnp.zeros((dimension, CHUNK)), cell)[2](jnp.zeros(CHUNK))).shape
+    start = jnp.array(-1e30), jnp.zeros(size), jnp.zeros(())
+    tops, totals, heaviest = jax.lax.map(lambda half: jax.lax.scan(jax.checkpoint(add), start, half)[0], chunks)
+    shrunk = jnp.exp(tops - tops.max())
+    return totals * shrunk[:, None], (heaviest * shrunk).max()
+
+
+def _maximum(values: Float[Array, " nodes"]) -> Float[Array, ""]:
+    return stored(shortened(jnp.maximum, jax.lax.stop_gradient, values)).max()
 
 
 def over_all_tuples(part: Elementary, slots: Sequence[Nodes]) -> Outcome:

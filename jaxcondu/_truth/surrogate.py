@@ -27,6 +27,15 @@ _NEIGHBOURS = 8
 _EXCESSES = (1, 2, 4, 8, 16, 32)
 
 
+class Features(NamedTuple):
+    # NaN at an anchor where they cannot be had.
+    values: Float[Array, "anchors columns"]
+    # A change in them that is as harmful as their error.
+    errors: Float[Array, "#anchors #columns"]
+    # Which terms of a series they are, if those were chosen to suit the anchors.
+    terms: Int[Array, " kept"] | None = None
+
+
 class Frame(NamedTuple):
     """Coordinates in which the likely points have unit spread, and no heavy tails."""
 
@@ -56,6 +65,7 @@ class Surrogate(NamedTuple):
     # The kernels interpolate what a plane leaves over.
     plane: Float[Array, "numbers+1 columns"]
     coefficients: Float[Array, "anchors columns"]
+    terms: Int[Array, " kept"] | None
     # The mean error at the points vouched for, over what is allowed.
     doubt: Float[Array, ""]
     # The most that it may be at the other points, which is the more the rarer they are.
@@ -87,10 +97,11 @@ def fit(
     frame: Frame,
     anchors: Float[Array, "numbers anchors"],
     shares: Float[Array, " anchors"],
-    values: Float[Array, "anchors columns"],
+    features: Features,
     judge: Callable[[Float[Array, "anchors columns"]], Float[Array, " anchors"]],
 ) -> Surrogate:
-    """`judge` turns predictions of the values into errors over what is allowed. Unknown values are NaN."""
+    """`judge` turns predictions of the values into errors over what is allowed."""
+    values, _, terms = features
     known = jnp.isfinite(values).all(1)
     plane, rest = _detrended(anchors, values, known)
     squares = stored(squared_distances(anchors, anchors))
@@ -102,10 +113,10 @@ def fit(
         gram = jnp.where(known & known[:, None], _kernel(squares / width**2), identity) + ridge * identity
         root = jnp.linalg.cholesky(gram, symmetrize_input=False)
         coefficients = cho_solve((root, True), rest)
-        precisions = (solve_triangular(root, identity, lower=True) ** 2).sum(0)
+        precisions = _inverse_diagonal(root)
         # The first term is rounding, which a fresh point meets too.
         misses = product("ab,bc->ac", gram, coefficients) - rest - coefficients / precisions[:, None]
-        errors = judge(values + misses)[neighbours].mean(1)
+        errors = judge(values + misses + features.errors)[neighbours].mean(1)
         return coefficients, jnp.nan_to_num(errors, nan=jnp.inf)
 
     typical, excesses = jnp.sqrt(product("na,a->", anchors**2, shares) + 1e-3), jnp.array(_EXCESSES)
@@ -117,7 +128,14 @@ def fit(
     chosen = jnp.maximum((doubts <= 0.7).sum() - 1, 0)
     bar = jnp.where(accepted[chosen], _kernel(-closeness[:, -1] / widths[best] ** 2) - 2e-7, 2)
     excess = jnp.maximum(0.25 / shares.sum(where=~accepted[chosen]), 1)
-    return Surrogate(frame, anchors, bar, widths[best], plane, coefficients[best], doubts[chosen], excess)
+    return Surrogate(frame, anchors, bar, widths[best], plane, coefficients[best], terms, doubts[chosen], excess)
+
+
+def _inverse_diagonal(root: Float[Array, "size size"]) -> Float[Array, " size"]:
+    """Of root·rootᵀ. A block of columns at a time, the solver is spared most of the zeros in the root's inverse."""
+    corners = (root[start:, start:] for start in range(0, len(root), 512))
+    blocks = (solve_triangular(each, jnp.eye(len(each))[:, :512], lower=True) for each in corners)
+    return jnp.concatenate([(block**2).sum(0) for block in blocks])
 
 
 def _detrended(anchors: Array, values: Array, known: Bool[Array, " anchors"]) -> tuple[Array, Array]:

@@ -1,7 +1,8 @@
 """Rank correlations from each slot's mean and its characteristic function about that mean.
 
-Both change slowly with the point, even where a narrow law makes m change quickly. For |d| < 1,
-sign(d) = Σ 4·sin(jπd) / jπ over odd j. Laws that are too far apart to overlap are first moved closer together.
+Both change slowly with the point, even where a narrow law makes m change quickly. For |d| < 1 and |e| < 1,
+sign(d)·sign(e) = −Σ 8·cos(ad + be) / ab, over odd multiples a > 0 and b of π. The terms that are largest at the
+anchors are kept. Laws that are too far apart to overlap are first moved closer together.
 """
 
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Complex, Float, Int
 
 from .. import statistics
 from .._budget import Budget
@@ -19,24 +20,26 @@ from .._numerics import product
 from ..laws._base import Continuous
 from .rules import extent, has_no_atoms, lattice, transported
 from .sums import CHUNK, by_halves
+from .surrogate import Features
 
 STATISTICS = statistics.KendallTau | statistics.SpearmanRho
 
-_WAVES = 40
-_FREQUENCIES = np.pi * np.arange(1, _WAVES, 2)
+_WAVES = 20
+_FREQUENCIES = np.pi * np.arange(1, 2 * _WAVES, 2)
+# Every term's a and b, and how many terms are kept.
+_A, _B = np.reshape(np.meshgrid(_FREQUENCIES, [_FREQUENCIES, -_FREQUENCIES], indexing="ij"), (2, -1))
+_KEPT = 384
 # The sizes of a first lattice, and of one for rough laws.
 _COARSE, _FINE = 2**15, 2**18
 # In the series' units: how far a response strays from its mean, and how far the difference of two does.
 _RADIUS, _APART = 0.3, 0.4
 
-# The means of cos jπt, and then those of sin jπt.
+# The means of some cosines, and then those of the sines.
 Waves = Float[Array, "... waves"]
 
 
-def features(
-    law_at: Callable[[Array], Continuous], anchors: Array, tolerance: float, budget: Budget
-) -> tuple[Float[Array, "anchors features"], Float[Array, "anchors features"]]:
-    """With their errors. Each column has its mean and its waves, and then come the products of their waves."""
+def features(law_at: Callable[[Array], Continuous], anchors: Array, tolerance: float, budget: Budget) -> Features:
+    """Means and waves: of the two columns together for the kept terms, and then of each column alone."""
     typical = law_at(anchors[0])
     origin = jnp.ravel(typical.transport(jnp.zeros(2))[0])
 
@@ -54,72 +57,88 @@ def features(
 
     radii, roughness = each(survey)
     radius = jnp.nanquantile(radii, 0.9, 0)
+    sound = (radii <= 1.3 * radius).all(1, keepdims=True) & has_no_atoms(typical)
 
-    def at_nodes(y: Float[Array, "nodes 2"]) -> Float[Array, "nodes features"]:
+    def at_nodes(y: Float[Array, "nodes 2"]) -> Float[Array, "nodes sums"]:
         t = y * (_RADIUS / radius)
-        u, v = stored(list(map(_waves, t.T)))
+        u, v = stored([_waves(column[:, None] * _FREQUENCIES) for column in t.T])
         return jnp.hstack([t, u, v, (u[:, :, None] * v[:, None]).reshape(len(y), -1)])
-
-    def centred(means: Array, sums: Array, kept: Array) -> Array:
-        _, *waves, both = jnp.split(sums, 2 + _WAVES * np.arange(3))
-        own = [jnp.append(mean, kept * _moved(column, -mean)) for mean, column in zip(means, waves)]
-        both = kept * _moved((kept * _moved(both.reshape(_WAVES, _WAVES), -means[1])).T, -means[0])
-        return jnp.concatenate([*own, both.T.ravel()])
-
-    def with_errors(halves: Array, masses: Array) -> tuple[Array, Array]:
-        """A rule of half the size, without the quickest waves, shows them."""
-        whole = halves.sum(0)
-        values = centred(whole[:2], whole, _faded(_WAVES))
-        return values, centred(whole[:2], halves[0] / masses[0], _faded(0.875 * _WAVES)) - values
 
     def on(nodes: int) -> Callable[[], tuple]:
         return lambda: each(lambda law: by_halves(law, at_nodes, nodes))
 
-    smooth = jnp.nanmean(roughness) < tolerance
-    values, errors = jax.vmap(with_errors)(*jax.lax.cond(smooth, on(_COARSE), on(_FINE)))
-    sound = (radii <= 1.3 * radius).all(1, keepdims=True) & has_no_atoms(typical)
-    return jnp.where(sound, values, jnp.nan), errors
+    halves, masses = jax.lax.cond(jnp.nanmean(roughness) < tolerance, on(_COARSE), on(_FINE))
+    whole, half = halves.sum(1), halves[:, 0] / masses[:, :1]
+    means, (u, v, both) = whole[:, :2], _characteristic(whole)
+    sizes = jnp.nanmean(jnp.where(sound, abs(both * _faded(_A, 1) * _faded(_B, 1)) ** 2, jnp.nan), 0)
+    terms = jax.lax.top_k(sizes / abs(_A * _B), _KEPT)[1]
+    a, b = jnp.asarray([_A, _B], float)[:, terms]
+
+    def laid_out(u: Array, v: Array, both: Array, reach: float) -> Float[Array, "anchors features"]:
+        first, second = means[:, :1], means[:, 1:]
+        both = _moved(_as_waves(both[:, terms] * _faded(a, reach) * _faded(b, reach)), -(a * first + b * second))
+        u, v = (
+            _moved(_as_waves(own * _faded(_FREQUENCIES, reach)), -_FREQUENCIES * mean)
+            for own, mean in [(u, first), (v, second)]
+        )
+        return jnp.hstack([means, both, first, u, second, v])
+
+    # The errors show in a rule of half the size, without the quickest waves or the last terms.
+    values, (rough_u, rough_v, rough) = laid_out(u, v, both, 1), _characteristic(half)
+    rough = laid_out(rough_u, rough_v, rough.at[:, terms[-_KEPT // 8 :]].set(0), 0.875)
+    return Features(jnp.where(sound, values, jnp.nan), rough - values, terms)
 
 
 def columns(statistic: statistics.Elementary) -> list[slice]:
     """The features that each slot needs."""
+    both, own = 2 + 2 * _KEPT, 1 + 2 * _WAVES
     if isinstance(statistic, statistics.SpearmanRho):
-        return [slice(None), slice(1 + _WAVES), slice(1 + _WAVES, 2 + 2 * _WAVES)]
-    return [slice(None)] * 2
+        return [slice(both), slice(both, both + own), slice(both + own, None)]
+    return [slice(both)] * 2
 
 
-def combine(statistic: statistics.Elementary, first: Array, *others: Array) -> Array:
-    u, v, both = _means_and_products(first)
+def combine(statistic: statistics.Elementary, terms: Int[Array, " kept"], first: Array, *others: Array) -> Array:
+    a, b = jnp.asarray([_A, _B], float)[:, terms]
+
+    def signs(means: Array, waves: Waves) -> Array:
+        """The mean product of signs, between the first slot and a pair of columns with these means and waves."""
+        d, e = jnp.clip(first[:2] - means, -_APART, _APART)
+        return (_moved(first[2:], a * d + b * e) * waves * jnp.tile(-8 / (a * b), 2)).sum()
+
     if isinstance(statistic, statistics.KendallTau):
-        other_u, other_v, other = _means_and_products(others[0])
-        tau = (both * _signs(_signs(other, other_v - v).T, other_u - u).T).sum()
+        tau = signs(others[0][:2], others[0][2:])
         return tau if statistic.variant == "a" else jnp.append(tau, jnp.ones(2))
-    second, third = others
-    return 3 * (both * _signs(second[1:], second[0] - u)[:, None] * _signs(third[1:], third[0] - v)).sum()
+    u, v = (_as_complex(slot[1:]) for slot in others)
+    both = u[terms // (2 * _WAVES)] * jnp.append(v, v.conj())[terms % (2 * _WAVES)]
+    return 3 * signs(jnp.stack([slot[0] for slot in others]), _as_waves(both))
 
 
-def _means_and_products(features: Array) -> tuple[Array, Array, Float[Array, "waves waves"]]:
-    return features[0], features[1 + _WAVES], features[2 + 2 * _WAVES :].reshape(_WAVES, _WAVES)
+def _characteristic(sums: Float[Array, "anchors sums"]) -> tuple[Complex[Array, "anchors count"], ...]:
+    """The characteristic function of each column, and that of both at every term."""
+    _, u, v, products = jnp.split(sums, 2 + 2 * _WAVES * np.arange(3), 1)
+    halfway = _as_complex(products.reshape(len(sums), 2 * _WAVES, -1).swapaxes(1, 2)).swapaxes(1, 2)
+    cosines, sines = jnp.split(halfway, 2, -1)
+    both = jnp.concatenate([cosines + 1j * sines, cosines - 1j * sines], -1)
+    return _as_complex(u), _as_complex(v), both.reshape(len(sums), -1)
 
 
-def _faded(end: float) -> Array:
-    """Factors for the waves, which fall to 0 at this j. A sudden end would make the series ring at any distance."""
-    left = np.clip((end + 1 - _FREQUENCIES / np.pi) / 8, 0, 1)
-    return jnp.tile(np.sin(np.pi / 2 * left), 2)
+def _faded(frequencies: Array | np.ndarray, reach: float) -> Array:
+    """Factors that fall to 0 at this share of the waves. A sudden end would make the series ring everywhere."""
+    return jnp.sin(np.pi / 2 * jnp.clip((2 * _WAVES * reach + 1 - abs(frequencies) / np.pi) / 8, 0, 1))
 
 
-def _waves(t: Float[Array, "..."]) -> Waves:
-    phases = t[..., None] * _FREQUENCIES
+def _waves(phases: Float[Array, "... count"]) -> Waves:
     return jnp.concatenate([jnp.cos(phases), jnp.sin(phases)], -1)
 
 
-def _moved(waves: Waves, shift: Float[Array, ""]) -> Waves:
-    """From those of t, those of t + shift."""
-    (cosines, sines), (cos, sin) = (jnp.split(each, 2, -1) for each in (waves, stored(_waves(shift))))
+def _moved(waves: Waves, phases: Float[Array, "... count"]) -> Waves:
+    (cosines, sines), (cos, sin) = (jnp.split(each, 2, -1) for each in (waves, stored(_waves(phases))))
     return jnp.concatenate([cosines * cos - sines * sin, sines * cos + cosines * sin], -1)
 
 
-def _signs(waves: Waves, gap: Float[Array, ""]) -> Waves:
-    """From t's waves, the coefficients of s's in the mean of sign(s − t − gap)."""
-    cosines, sines = jnp.split(_moved(waves, jnp.clip(gap, -_APART, _APART)), 2, -1)
-    return jnp.concatenate([-sines, cosines], -1) * np.tile(4 / _FREQUENCIES, 2)
+def _as_waves(values: Complex[Array, "... count"]) -> Waves:
+    return jnp.concatenate([values.real, values.imag], -1)
+
+
+def _as_complex(waves: Waves) -> Complex[Array, "... count"]:
+    return jax.lax.complex(*jnp.split(waves, 2, -1))

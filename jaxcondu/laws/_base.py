@@ -78,12 +78,16 @@ class Continuous(Law):
         """The number of standard normal coordinates."""
 
     @abc.abstractmethod
-    def transport(self, z: Float[Array, " dimension"], cell: float = 0) -> Node:
-        """The value at z. On a grid, `cell` is the spacing, over which a jump in the weight is averaged."""
+    def transport(self, z: Float[Array, " dimension"]) -> Node:
+        """The value at z, and its weight apart from `inside`."""
+
+    def inside(self, z: Float[Array, " dimension"], cell: float) -> Float[ArrayLike, ""]:
+        """The factor of z's weight that jumps to 0 at the support's edges, blurred for nodes `cell` apart."""
+        return 1
 
     @property
     def blurred(self) -> bool:
-        """Whether `transport` uses `cell`."""
+        """Whether `inside` is ever other than 1."""
         return False
 
     def aligned(self) -> "Continuous":
@@ -112,7 +116,8 @@ class Continuous(Law):
             return super().tails(value)
         z = jnp.linspace(-10, 10, 4097)
         y, log_ratio = jax.vmap(self.transport)(z[:, None])
-        y, mass = jnp.asarray(y, float), jax.nn.softmax(log_ratio - z**2 / 2)
+        inside = jax.vmap(lambda z: self.inside(z, 20 / 4096))(z[:, None])
+        y, mass = jnp.asarray(y, float), normalised(-(z**2) / 2 + log_ratio, inside)
         y, mass = (jnp.where(y[-1] < y[0], column[::-1], column) for column in (y, mass))
         sound = mass[1:].sum(where=y[1:] <= y[:-1]) < 1e-4
         below, above = (jax.lax.cumsum(mass, reverse=reverse) - mass / 2 for reverse in (False, True))
@@ -133,6 +138,9 @@ class Derived(Continuous):
     def dimension(self) -> int:
         return self.base.dimension
 
+    def inside(self, z: Array, cell: float) -> ArrayLike:
+        return self.base.inside(z, cell)
+
     @property
     def blurred(self) -> bool:
         return self.base.blurred
@@ -144,16 +152,16 @@ class Derived(Continuous):
 class Image(Derived):
     fn: Callable[[Value], Array]
 
-    def transport(self, z: Array, cell: float = 0) -> Node:
-        y, log_ratio = self.base.transport(z, cell)
+    def transport(self, z: Array) -> Node:
+        y, log_ratio = self.base.transport(z)
         return jnp.asarray(self.fn(y)), log_ratio
 
 
 class Posterior(Derived):
     log_likelihood: LogLikelihood
 
-    def transport(self, z: Array, cell: float = 0) -> Node:
-        y, log_ratio = self.base.transport(z, cell)
+    def transport(self, z: Array) -> Node:
+        y, log_ratio = self.base.transport(z)
         return y, log_ratio + self.log_likelihood(y)
 
 
@@ -161,8 +169,8 @@ class Affine(Derived):
     location: Array
     scale: Array
 
-    def transport(self, z: Array, cell: float = 0) -> Node:
-        y, log_ratio = self.base.transport(z, cell)
+    def transport(self, z: Array) -> Node:
+        y, log_ratio = self.base.transport(z)
         return moved(y, self.location, self.scale), log_ratio
 
     def affine(self, location: ArrayLike, scale: ArrayLike) -> Continuous:
@@ -205,9 +213,12 @@ class Repeated(Derived):
     def dimension(self) -> int:
         return self.count * self.base.dimension
 
-    def transport(self, z: Array, cell: float = 0) -> Node:
-        y, log_ratio = jax.vmap(lambda z: self.base.transport(z, cell))(z.reshape(self.count, -1))
+    def transport(self, z: Array) -> Node:
+        y, log_ratio = jax.vmap(self.base.transport)(z.reshape(self.count, -1))
         return jnp.stack(stored(list(y))) if self.count <= _SHORT else y, jnp.sum(log_ratio)
+
+    def inside(self, z: Array, cell: float) -> ArrayLike:
+        return jnp.prod(jax.vmap(lambda z: self.base.inside(z, cell))(z.reshape(self.count, -1)))
 
     def moments(self) -> MeanAndCovariance | None:
         moments = self.base.moments()
@@ -224,6 +235,11 @@ class Repeated(Derived):
 
     def tails(self, value: Value) -> tuple[Value, Value]:
         return jax.vmap(self.base.tails)(value)
+
+
+def normalised(log_weights: Float[Array, " nodes"], inside: ArrayLike) -> Float[Array, " nodes"]:
+    weights = jnp.exp(log_weights - jax.lax.stop_gradient(log_weights.max())) * inside
+    return weights / weights.sum()
 
 
 def independent_log_density(law: Law, values: Array) -> Float[Array, ""]:

@@ -44,7 +44,7 @@ class Gaussian(Continuous):
         variance = (self.root**2).sum(1).reshape(self.shape)
         return only_where(variance > 0, jnp.sqrt, variance, 0)
 
-    def transport(self, z: Array, cell: float = 0) -> Node:
+    def transport(self, z: Array) -> Node:
         return moved(z, self.mean.ravel(), self.root).reshape(self.shape), 0.0
 
     def aligned(self) -> Continuous:

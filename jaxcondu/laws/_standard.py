@@ -24,7 +24,7 @@ class _Scalar(Continuous):
 class Uniform(_Scalar):
     """On [0, 1]."""
 
-    def transport(self, z: Array, cell: float = 0) -> Node:
+    def transport(self, z: Array) -> Node:
         return ndtr(z[0]), 0.0
 
     def moments(self) -> MeanAndCovariance:
@@ -43,7 +43,7 @@ class Uniform(_Scalar):
 class Laplace(_Scalar):
     """With density exp(−|y|) / 2, and so variance 2."""
 
-    def transport(self, z: Array, cell: float = 0) -> Node:
+    def transport(self, z: Array) -> Node:
         return -jnp.sign(z[0]) * jnp.log(2 * ndtr(-abs(z[0]))), 0.0
 
     def moments(self) -> MeanAndCovariance:
@@ -64,7 +64,7 @@ class StudentT(_Scalar):
     def __init__(self, df: Any):
         self.df = jnp.asarray(df, float)
 
-    def transport(self, z: Array, cell: float = 0) -> Node:
+    def transport(self, z: Array) -> Node:
         # y² = df·(exp(z²/df) − 1) turns the density's power into a normal one, and leaves a mild weight.
         q = jnp.maximum(z[0] ** 2 / self.df, 1e-12)
         stretch = jnp.log(-jnp.expm1(-q) / q) / 2

@@ -1,6 +1,6 @@
 """A hidden state, observed through noise."""
 
-import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,9 +11,9 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 from .._checks import Requirements, is_finite, is_positive, require_instance
 from .._compiler import stored
 from .._inputs import Numbers, as_parameter
-from .._numerics import log, product
+from .._numerics import product
 from ..laws import Gaussian, Law
-from ..laws._base import Box, Continuous, Node, Posterior, independent_log_density, scaled
+from ..laws._base import Box, Continuous, Derived, Node, independent_log_density, scaled
 from ..laws._gaussian import gram, root
 from ..processes import Process
 from ..processes._derived import slowest_rate
@@ -106,12 +106,12 @@ def _observe(prior: Law, residual: Callable[[Array], Array], noise: Law, columns
         return independent_log_density(noise, residual(state)) if columns else noise.log_density(residual(state))
 
     if (box := noise.box()) and isinstance(prior, Continuous):
-        return _Blurred(prior, log_likelihood, residual, box)
+        return _Blurred(prior, residual, box)
     return prior.given(log_likelihood)
 
 
-class _Blurred(Posterior):
-    """Under uniform noise. Averaged over a grid's cells, a jump in the density costs the square of their width."""
+class _Blurred(Derived):
+    """Under uniform noise, which cuts the prior off at the edges of a box."""
 
     residual: Callable[[Array], Array]
     noise: Box
@@ -120,18 +120,33 @@ class _Blurred(Posterior):
     def blurred(self) -> bool:
         return True
 
-    def transport(self, z: Array, cell: float = 0) -> Node:
-        if not cell:
-            return super().transport(z)
-        state, log_ratio = self.base.transport(z)
-        slopes = jax.lax.stop_gradient(jax.jacfwd(lambda z: self.residual(self.base.transport(z)[0]))(z))
+    def transport(self, z: Array) -> Node:
+        return self.base.transport(z)
+
+    def inside(self, z: Array, cell: float) -> ArrayLike:
+        def residual(z: Array) -> Array:
+            return self.residual(self.transport(z)[0])
+
+        slopes = jax.lax.stop_gradient(jax.jacfwd(residual)(z))
         blur = cell * jnp.sqrt(sum(each**2 for each in jnp.moveaxis(slopes, -1, 0)))
         rates = stored(list(1 / jnp.maximum(blur, 1e-12).ravel()))
-        entries = zip(rates, *map(jnp.ravel, jnp.broadcast_arrays(self.residual(state), *self.noise)))
+        entries = zip(rates, *map(jnp.ravel, jnp.broadcast_arrays(residual(z), *self.noise)))
         shares = (
-            jnp.clip(0.5 + (half - abs(value - centre)) * rate, 0, 1) for rate, value, centre, half in entries
+            _step((value - (centre - half)) * rate) - _step((value - (centre + half)) * rate)
+            for rate, value, centre, half in entries
         )
-        return state, log_ratio + log(functools.reduce(jnp.multiply, shares))
+        return math.prod(shares, start=self.base.inside(z, cell))
+
+
+def _step(t: Array) -> Array:
+    """From −1/2 to 1/2: the integral of the cubic kernel of Keys (1981), for nodes that are 1 apart.
+
+    It overshoots, so that the kernel has no variance. A jump then costs the fourth power of the nodes' spacing.
+    """
+    size = jnp.minimum(abs(t), 2)
+    inner, left = t + t * size**2 * (3 / 8 * size - 5 / 6), 2 - size
+    outer = 0.5 + left**3 * (1 / 6 - left / 8)
+    return jnp.where(size < 1, inner, jnp.where(t < 0, -outer, outer))
 
 
 def _kalman(prior: Gaussian, link: Callable[[Array], Array], errors: Gaussian, point: Array) -> Gaussian:
