@@ -132,7 +132,7 @@ def test_a_scalar_state_behind_a_link_that_folds(name):
     t = np.linspace(-14, 14, 2_000_001)
     prior, signal = stats.norm.pdf(t, 0, 1 / 0.6), t / 2 + np.sin(2 * t)
     expected = [scalar_reference(t, [prior * law.pdf((x - signal) / 0.4) for x in points]) for points in TRIPLES]
-    model = Latent(p.AR1(0.8), lambda y: y / 2 + jnp.sin(2 * y), 0.4, noise)
+    model = Latent(p.AR1(0.8), folded, 0.4, noise)
     np.testing.assert_allclose(cu.truth(SCALAR, model, cu.tuples(*TRIPLES.T)), expected, atol=1e-4)
 
 
@@ -162,6 +162,59 @@ def test_a_vector_state_under_uniform_noise(dimension, half):
     np.testing.assert_allclose(cu.truth(s.Mean(), model, x), means, atol=1e-4)
     if dimension == 2:
         np.testing.assert_allclose(cu.truth(s.Covariance(), model, x), covariances[:, 0, 1], atol=1e-5)
+
+
+def folded(y):
+    return y / 2 + jnp.sin(2 * y)
+
+
+def tilted(y):
+    return y + jnp.tanh(y)
+
+
+def with_independent_columns(dimension, link, name, scale, points):
+    """The model, some of its covariates, and the posterior means, each of which is an integral over a line."""
+    (noise, law), t = NOISES[name], np.linspace(-10, 10, 400_001)
+    model = Latent(p.VARMA(0.6 * np.eye(dimension)), link, scale, noise)
+    x, prior, signal = model.sample(jax.random.key(0), points)[0], stats.norm.pdf(t, 0, 1.25), np.asarray(link(t))
+    means = [np.average(t, weights=prior * law.pdf((each - signal) / scale)) for each in np.ravel(x)]
+    return model, x, np.reshape(means, x.shape)
+
+
+NARROW = [(2, "laplace", 0.05), (2, "uniform", 0.1), (3, "normal", 0.3), (4, "laplace", 0.3), (5, "normal", 1)]
+
+
+@pytest.mark.parametrize(("dimension", "name", "scale"), tiered(NARROW, NARROW[:1]))
+def test_a_posterior_that_fills_little_of_its_priors_space(dimension, name, scale):
+    model, x, means = with_independent_columns(dimension, tilted, name, scale, 4)
+    np.testing.assert_allclose(cu.truth(s.Mean(), model, x), means, atol=1e-4)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", ["normal", "uniform"])
+def test_a_users_function_of_two_narrow_posteriors(name):
+    model, x, means = with_independent_columns(2, tilted, name, 0.15, 24)
+    got = cu.truth(s.Custom(lambda a, b: a[0] * b[1], 2), model, x)
+    np.testing.assert_allclose(got, means.prod(1), atol=1e-3)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    ("dimension", "link", "name", "scale"),
+    [
+        (2, lambda y: (y - 1.5) ** 2, "uniform", 0.03),
+        (3, lambda y: (y - 1.5) ** 2, "normal", 0.1),
+        (4, folded, "uniform", 1),
+        (4, folded, "normal", 0.3),
+    ],
+)
+def test_a_posterior_with_many_narrow_modes_is_right_or_refused(dimension, link, name, scale):
+    model, x, means = with_independent_columns(dimension, link, name, scale, 12)
+    for point, expected in zip(x, means):
+        try:
+            np.testing.assert_allclose(cu.truth(s.Mean(), model, point[None])[0], expected, atol=1e-4)
+        except ValueError as error:
+            assert "stated accuracy" in str(error)
 
 
 STATE = p.VARMA([[0.5, 0.3], [-0.2, 0.4]], [[0.3, 0], [0, 0]], [[1, 0.7], [0.7, 1]])

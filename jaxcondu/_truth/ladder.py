@@ -43,7 +43,8 @@ class Ladder:
         result = self._apply(self.methods[0], pending)
         for method in self.methods[1:]:
             pending = ~(result.doubt <= limit) & (True if pending is None else pending)
-            result = choose(pending, unless_idle(pending, functools.partial(self._apply, method, pending)), result)
+            fresh = unless_idle(pending, functools.partial(self._apply, method, pending))
+            result = choose(pending & ~(fresh.doubt > result.doubt), fresh, result)
         return result._replace(doubt=result.doubt / limit)
 
     def _apply(self, method: Method, pending: Pending) -> Integral:

@@ -23,6 +23,7 @@ from . import sums
 from .closed import closed_form
 from .panels import FINE, PLAIN, ROUGH, Panelling, by_panels
 from .rules import REACH, WIDE, Grid, Nodes, lattice, listed, transported
+from .zoom import SURVEYED, zoomed
 
 TOLERANCE = 1e-4
 
@@ -36,8 +37,6 @@ _SIDES = {1: (192, 4096, 2**16, 2**21), 2: (80, 256, 1280), 3: (48, 128)}
 _SIMULATION_SIDES = {1: (144, 1536, 32768), 2: (60, 160, 400, 1280)}
 # The most values in a table of h.
 _LARGEST_TABLE = 2**24
-# The most weight that one tuple of a lattice may have.
-_HEAVIEST = 0.02
 
 
 class Accuracy(NamedTuple):
@@ -88,6 +87,9 @@ class Problem:
         self.takes_quadrature = not self.closed and isinstance(law, Continuous)
         self.estimates_error = isinstance(part, POLYNOMIAL | _RANKS)
         self.dimension, self.blurred = (law.dimension, law.blurred) if isinstance(law, Continuous) else (0, False)
+        self.zooms = shared and self.dimension > 1 and not self.nodes
+        # The most weight that one tuple of a lattice may have.
+        self.heaviest = 2e-3 if self.zooms and not self.on_average else 0.02
 
     def methods(self) -> list[Method]:
         part, law = self.part, self.law
@@ -105,17 +107,28 @@ class Problem:
 
     def _for_polynomials(self) -> list[Method]:
         """A lattice needs fewer nodes than a grid, but its estimate of the error is right only on average."""
-        simulated = self.on_average and self.shared and self.dimension > 1
+        simulated = self.on_average and self.zooms
         # Between edges in several dimensions, a grid would need too many nodes.
-        if self.dimension <= (1 if self.blurred else 3) and (self.nodes or not simulated):
-            return [self._method(self._polynomial, grid, grid.count) for grid in self._grids()]
-        powers = [12, 15, 18, 20] if simulated else [18, 21] if self.blurred else [16, 19]
-        counts = [self.nodes] if self.nodes else [2**power for power in powers]
-        held = (4 if self.shared else 16 * math.prod(self.row) + 8 * self.outputs) * sums.CHUNK
-        return [
-            self._method(self._polynomial_on_lattice, count, count)._replace(floats=8 * count, held=held)
-            for count in counts
-        ]
+        if self.dimension <= (1 if self.blurred else 3) and not simulated:
+            methods = [self._method(self._polynomial, grid, grid.count) for grid in self._grids()]
+        else:
+            powers = [12, 15, 18, 20][self.dimension > 3 :] if simulated else [19] if self.blurred else [16, 19]
+            held = (4 if self.shared else 16 * math.prod(self.row) + 8 * self.outputs) * sums.CHUNK
+            methods = [
+                self._method(self._polynomial_on_lattice, count, count)._replace(floats=8 * count, held=held)
+                for count in ([self.nodes] if self.nodes else [2**power for power in powers])
+            ]
+        return methods + self._zooming(self._polynomial_on_lattice, 2**17 if simulated else 2**20)
+
+    def _zooming(self, integrate: Callable[..., Integral], count: int) -> list[Method]:
+        """The last resort for a posterior that fills little of its prior's space."""
+
+        def zooming(count: int, laws: Sequence[Continuous]) -> Integral:
+            closer, overlooked = zip(*_once_each(lambda law: zoomed(law, count), laws))
+            result = integrate(count, closer)
+            return result._replace(doubt=result.doubt + self._doubt(overlooked))
+
+        return [self._method(zooming, count, SURVEYED)] if self.zooms else []
 
     def _for_ranks(self, law: Continuous) -> list[Method]:
         part, k = self.part, self.part.order
@@ -146,15 +159,17 @@ class Problem:
         counts += [8 * counts[0] - 1, 2**19 - 1][: 1 + (counts == [4096])] if self.shared else []
         counts = [self.nodes] if self.nodes else counts
         if isinstance(self.part, SumOfProducts):
-            return [self._method(self._separately, count, count) for count in counts]
+            methods = [self._method(self._separately, count, count) for count in counts]
+            return methods + self._zooming(self._separately, 65521)
         held = (2 + self.outputs) * sums.CHUNK
-        return [self._method(self._side_by_side, count, count)._replace(held=held) for count in counts]
+        methods = [self._method(self._side_by_side, count, count)._replace(held=held) for count in counts]
+        return methods + self._zooming(self._side_by_side, 65521 if self.on_average else 2**19 - 1)
 
     def _method(self, integrate: Callable[..., Integral], size: Any, count: int) -> Method:
         def centred(laws: Sequence[Continuous]) -> Integral:
             moments = laws[0].moments()
             if moments and self.part.shift_invariant is True:
-                laws = [law.affine(-jnp.nan_to_num(moments[0]), 1) for law in laws]
+                laws = _once_each(lambda law: law.affine(-jnp.nan_to_num(moments[0]), 1), laws)
             return integrate(size, laws)
 
         return Method(centred, 8 * count * (self.part.order * math.prod(self.row) + self.outputs))
@@ -220,16 +235,18 @@ class Problem:
             factors = jax.vmap(lambda y: ravel_pytree(part.factors((y - centre).reshape(self.row)))[0])(y)
             return jnp.hstack([factors, abs(factors)])
 
-        @functools.cache
-        def integrate(slot: int) -> tuple[list[Array], Array]:
-            halves, masses = sums.by_halves(laws[slot], with_sizes, count)
+        def integrate(law: Continuous) -> tuple[list[Array], Array]:
+            halves, masses = sums.by_halves(law, with_sizes, count)
             (even, odd), sizes = jnp.split(halves, 2, 1)
-            errors = jnp.append((even - odd) / jnp.maximum(sizes.sum(0), 1e-30), masses[0] - masses[1])
+            gaps = [even - odd]
+            if not (self.on_average or self.nodes):  # the halves can agree by chance, and share an error
+                gaps.append(even + odd - sums.by_halves(law, with_sizes, count // 2)[0].sum(0)[: len(even)])
+            errors = jnp.append(jnp.stack(gaps) / jnp.maximum(sizes.sum(0), 1e-30), masses[0] - masses[1])
             return unravel(even + odd), largest(abs(errors))
 
-        means, errors = zip(*(integrate([each is law for each in laws].index(True)) for law in laws))
-        # The halves differ by about four times the whole's error. An anchor needs no margin, as it is judged again.
-        doubt = self._doubt(errors) / (4 if self.for_anchors else 1)
+        means, errors = zip(*_once_each(integrate, laws))
+        # At edges the halves differ by several times the error, which is noise that an anchor's neighbours show.
+        doubt = self._doubt(errors) / (4 if self.for_anchors and self.blurred else 1)
         return _exact(sums.sum_of_products(part, means))._replace(doubt=doubt)
 
     def _panels(self, rule: Panelling, laws: Sequence[Continuous]) -> Integral:
@@ -253,7 +270,9 @@ class Problem:
         sides = [side] * 2 if len(laws) == 2 else [side, round(0.854 * side), round(0.764 * side)]
         grids = [Grid(side, 1, 8, (slot + 0.5) / len(laws)) for slot, side in enumerate(sides)]
         slots = [self._shaped(grid.nodes(law)) for grid, law in zip(grids, laws)]
-        errors = [self._error(grid, self._probed(grid, *each).weights) for grid, *each in zip(grids, laws, slots)]
+        errors = [
+            self._error(grid, nodes.weights) for grid, nodes in zip(grids, map(self._probed, grids, laws, slots))
+        ]
         return Integral(
             sums.over_all_tuples(self.part, slots), self._doubt(errors, 1e-3), self._requirements(slots)
         )
@@ -261,18 +280,26 @@ class Problem:
     def _separately(self, count: int, laws: Sequence[Continuous]) -> Integral:
         assert isinstance(self.part, SumOfProducts)
         slots = self._on_lattice(count, laws)
-        doubt = self._doubt([nodes.weights.max() for nodes in slots], _HEAVIEST)
+        doubt = self._doubt([nodes.weights.max() for nodes in slots], self.heaviest)
         return _exact(sums.by_factors(self.part, slots))._replace(doubt=doubt)
 
     def _side_by_side(self, count: int, laws: Sequence[Continuous]) -> Integral:
         mean, heaviest = sums.side_by_side(self.part, laws, self.row, count)
-        return Integral(mean, self._doubt([heaviest], _HEAVIEST), self._requirements(self._on_lattice(1024, laws)))
+        return Integral(
+            mean, self._doubt([heaviest], self.heaviest), self._requirements(self._on_lattice(1024, laws))
+        )
 
     def _on_lattice(self, count: int, laws: Sequence[Continuous]) -> list[Nodes]:
         return [self._shaped(transported(law, *lattice(count, self.dimension))) for law in laws]
 
     def _requirements(self, slots: Sequence[Nodes]) -> Requirements:
         return all_of(*(self.part.response_requirements(nodes.y) for nodes in slots))
+
+
+def _once_each(function: Callable[[Continuous], Any], laws: Sequence[Continuous]) -> list[Any]:
+    """`map`, for slots of which several may hold the same law."""
+    results = {key: function(law) for key, law in {id(law): law for law in laws}.items()}
+    return [results[id(law)] for law in laws]
 
 
 def _exact(value: Array | None) -> Integral:

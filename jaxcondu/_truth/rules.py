@@ -11,6 +11,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.stats import logistic, norm
 from jaxtyping import Array, ArrayLike, Float
 from scipy.special import ndtri
 
@@ -92,11 +93,21 @@ def lattice(count: int, dimension: int) -> tuple[np.ndarray, np.ndarray, float]:
     u = (cells + (0.5 + np.arange(dimension)[:, None]) / dimension) / count
     # The spacing at the centre, with room on a line for that in the tails. A wider blur's bias would go unseen.
     cell = min(4 / count ** (1 / dimension) + 32 / count, 1 / 8)
-    if dimension > 4:  # a product of fading weights would leave few nodes that count
+    if not _fades(count, dimension):
         return ndtri(u), np.zeros(count), cell
     # These weights fade towards 0 and 1, which makes the integrand periodic.
     z = np.log(u / (1 - u))
     return z.clip(-REACH, REACH), (-(z**2) / 2 - np.log(u * (1 - u))).sum(0), cell
+
+
+def log_node_density(count: int, z: Float[Array, "dimension places"]) -> Float[Array, " places"]:
+    """The logarithm of a lattice's nodes to the unit of volume."""
+    return np.log(count) + (logistic if _fades(count, len(z)) else norm).logpdf(z).sum(0)
+
+
+def _fades(count: int, dimension: int) -> bool:
+    """In many dimensions, a product of fading weights would leave too few of a small lattice's nodes that count."""
+    return dimension <= 4 or count >= 10**dimension
 
 
 def transported(law: Law, z: Float[ArrayLike, "dimension count"], log_weights: ArrayLike, cell: float) -> Nodes:
@@ -104,7 +115,7 @@ def transported(law: Law, z: Float[ArrayLike, "dimension count"], log_weights: A
     return Nodes(y, normalised(stored(log_weights + log_ratio), inside))
 
 
-def at_nodes(law: Law, z: Float[ArrayLike, "dimension count"], cell: float) -> tuple[Array, Array, ArrayLike]:
+def at_nodes(law: Law, z: Float[ArrayLike, "dimension count"], cell: ArrayLike) -> tuple[Array, Array, ArrayLike]:
     """The law's values, the logarithms of its weights for them, and those weights' factors from its edges."""
     assert isinstance(law, Continuous)
     y, log_ratio = jax.vmap(law.transport, 1)(z := jnp.asarray(z, float))

@@ -55,10 +55,11 @@ def by_halves(
 ) -> tuple[Float[Array, "2 size"], Float[Array, "2"]]:
     """The features' means on a lattice, and its mass, each split between the even nodes and the odd ones.
 
-    Those are two rules of half the size, whose difference shows the error.
+    Those are two rules of half the size, whose difference shows the error. They blur edges unequally, so that it
+    shows the blur's bias too.
     """
 
-    def chunk(z: Array, cell: float) -> Chunk:
+    def chunk(z: Array, cell: ArrayLike) -> Chunk:
         y, log_ratio, inside = at_nodes(law, z, cell)
         columns = stored(jnp.column_stack([features(y), jnp.ones(CHUNK)]))
         return log_ratio, inside, lambda weights: product("n,nc->c", weights, columns)
@@ -73,7 +74,7 @@ def side_by_side(
 ) -> tuple[Outcome, Array]:
     """Where each node of a lattice is a tuple. The heaviest one's weight comes too."""
 
-    def at_node(z: Array, cell: float) -> tuple[list[Array], tuple, ArrayLike, list[Array]]:
+    def at_node(z: Array, cell: ArrayLike) -> tuple[list[Array], tuple, ArrayLike, list[Array]]:
         own = list(zip(laws, jnp.split(z, len(laws))))
         ys, log_ratios = zip(*(law.transport(z) for law, z in own))
         inside = math.prod(law.inside(z, cell) for law, z in own)
@@ -81,7 +82,7 @@ def side_by_side(
         value = unrolled(part.h, *ys).ravel()
         return ys, log_ratios, inside, list(value) if len(value) <= 8 else [value]
 
-    def chunk(z: Array, cell: float) -> Chunk:
+    def chunk(z: Array, cell: ArrayLike) -> Chunk:
         slots, log_ratios, inside, values = jax.vmap(lambda z: at_node(jnp.stack(z), cell))(stored(list(z)))
         eligible = [each[slot] for slot, y in enumerate(slots) if (each := part.eligible(y)) is not None]
 
@@ -96,7 +97,7 @@ def side_by_side(
     return ratio(totals[:-2].reshape(part.shape_of_h(row)), totals[-2]), heaviest / abs(totals[-1])
 
 
-def _in_chunks(chunk: Callable[[Array, float], Chunk], count: int, dimension: int) -> tuple[Array, Array]:
+def _in_chunks(chunk: Callable[[Array, ArrayLike], Chunk], count: int, dimension: int) -> tuple[Array, Array]:
     """Weighted sums over a lattice's even nodes and over its odd ones, and the heaviest weight in them.
 
     The nodes come a chunk at a time, so that many queries can share the work on each.
@@ -105,16 +106,24 @@ def _in_chunks(chunk: Callable[[Array, float], Chunk], count: int, dimension: in
     index = np.arange(count + -count % (2 * CHUNK)).reshape(-1, CHUNK, 2).transpose(2, 0, 1)
     chunks = np.moveaxis(z[:, index % count], 0, 2), np.where(index < count, log_weights[index % count], -np.inf)
 
-    def add(state: tuple[Array, ...], nodes: tuple[Array, Array]) -> tuple[tuple[Array, ...], None]:
-        log_ratio, inside, total = chunk(nodes[0], cell)
+    cells = cell * np.broadcast_to([[0.8], [1.3]], index.shape[:2])
+
+    def add(state: tuple[Array, ...], nodes: tuple[Array, ...]) -> tuple[tuple[Array, ...], None]:
+        log_ratio, inside, total = chunk(nodes[0], nodes[2])
         logs = stored(nodes[1] + log_ratio)
         top = jnp.maximum(state[0], _maximum(logs))
         weights, shrunk = jnp.exp(logs - top) * inside, jnp.exp(state[0] - top)
-        return (top, state[1] * shrunk + total(weights), jnp.maximum(state[2] * shrunk, _maximum(weights))), None
+        return (
+            top,
+            state[1] * shrunk + total(weights),
+            jnp.maximum(state[2] * shrunk, _maximum(abs(weights))),
+        ), None
 
     size = jax.eval_shape(lambda: chunk(jnp.zeros((dimension, CHUNK)), cell)[2](jnp.zeros(CHUNK))).shape
     start = jnp.array(-1e30), jnp.zeros(size), jnp.zeros(())
-    tops, totals, heaviest = jax.lax.map(lambda half: jax.lax.scan(jax.checkpoint(add), start, half)[0], chunks)
+    tops, totals, heaviest = jax.lax.map(
+        lambda half: jax.lax.scan(jax.checkpoint(add), start, half)[0], (*chunks, cells)
+    )
     shrunk = jnp.exp(tops - tops.max())
     return totals * shrunk[:, None], (heaviest * shrunk).max()
 

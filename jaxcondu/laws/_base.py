@@ -81,7 +81,7 @@ class Continuous(Law):
     def transport(self, z: Float[Array, " dimension"]) -> Node:
         """The value at z, and its weight apart from `inside`."""
 
-    def inside(self, z: Float[Array, " dimension"], cell: float) -> Float[ArrayLike, ""]:
+    def inside(self, z: Float[Array, " dimension"], cell: ArrayLike) -> Float[ArrayLike, ""]:
         """The factor of z's weight that jumps to 0 at the support's edges, blurred for nodes `cell` apart."""
         return 1
 
@@ -138,7 +138,7 @@ class Derived(Continuous):
     def dimension(self) -> int:
         return self.base.dimension
 
-    def inside(self, z: Array, cell: float) -> ArrayLike:
+    def inside(self, z: Array, cell: ArrayLike) -> ArrayLike:
         return self.base.inside(z, cell)
 
     @property
@@ -217,7 +217,7 @@ class Repeated(Derived):
         y, log_ratio = jax.vmap(self.base.transport)(z.reshape(self.count, -1))
         return jnp.stack(stored(list(y))) if self.count <= _SHORT else y, jnp.sum(log_ratio)
 
-    def inside(self, z: Array, cell: float) -> ArrayLike:
+    def inside(self, z: Array, cell: ArrayLike) -> ArrayLike:
         return jnp.prod(jax.vmap(lambda z: self.base.inside(z, cell))(z.reshape(self.count, -1)))
 
     def moments(self) -> MeanAndCovariance | None:

@@ -123,7 +123,7 @@ class _Blurred(Derived):
     def transport(self, z: Array) -> Node:
         return self.base.transport(z)
 
-    def inside(self, z: Array, cell: float) -> ArrayLike:
+    def inside(self, z: Array, cell: ArrayLike) -> ArrayLike:
         def residual(z: Array) -> Array:
             return self.residual(self.transport(z)[0])
 
