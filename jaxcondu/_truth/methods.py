@@ -87,9 +87,10 @@ class Problem:
         self.takes_quadrature = not self.closed and isinstance(law, Continuous)
         self.estimates_error = isinstance(part, POLYNOMIAL | _RANKS)
         self.dimension, self.blurred = (law.dimension, law.blurred) if isinstance(law, Continuous) else (0, False)
-        self.zooms = shared and self.dimension > 1 and not self.nodes
+        # Zooming takes too long for a simulation's many points.
+        self.zooms = shared and self.dimension > 1 and not (self.nodes or self.on_average)
         # The most weight that one tuple of a lattice may have.
-        self.heaviest = 2e-3 if self.zooms and not self.on_average else 0.02
+        self.heaviest = 2e-3 if self.zooms else 0.02
 
     def methods(self) -> list[Method]:
         part, law = self.part, self.law
@@ -107,7 +108,7 @@ class Problem:
 
     def _for_polynomials(self) -> list[Method]:
         """A lattice needs fewer nodes than a grid, but its estimate of the error is right only on average."""
-        simulated = self.on_average and self.zooms
+        simulated = self.on_average and self.shared and self.dimension > 1 and not self.nodes
         # Between edges in several dimensions, a grid would need too many nodes.
         if self.dimension <= (1 if self.blurred else 3) and not simulated:
             methods = [self._method(self._polynomial, grid, grid.count) for grid in self._grids()]
@@ -118,7 +119,7 @@ class Problem:
                 self._method(self._polynomial_on_lattice, count, count)._replace(floats=8 * count, held=held)
                 for count in ([self.nodes] if self.nodes else [2**power for power in powers])
             ]
-        return methods + self._zooming(self._polynomial_on_lattice, 2**17 if simulated else 2**20)
+        return methods + self._zooming(self._polynomial_on_lattice, 2**20)
 
     def _zooming(self, integrate: Callable[..., Integral], count: int) -> list[Method]:
         """The last resort for a posterior that fills little of its prior's space."""
@@ -163,7 +164,7 @@ class Problem:
             return methods + self._zooming(self._separately, 65521)
         held = (2 + self.outputs) * sums.CHUNK
         methods = [self._method(self._side_by_side, count, count)._replace(held=held) for count in counts]
-        return methods + self._zooming(self._side_by_side, 65521 if self.on_average else 2**19 - 1)
+        return methods + self._zooming(self._side_by_side, 2**19 - 1)
 
     def _method(self, integrate: Callable[..., Integral], size: Any, count: int) -> Method:
         def centred(laws: Sequence[Continuous]) -> Integral:

@@ -177,7 +177,7 @@ def by_rank(part: Elementary, y: Float[Array, "*sides columns"], weights: Sequen
 
         return stored(sum(c * term(*key) for key, c in part.terms().items())).sum(), stray
     if isinstance(part, KendallTau):
-        tau = (weights[0] * signed(signed(weights[1], 1))).sum()
+        tau = stored(weights[0] * signed(signed(weights[1], 1))).sum()
         return tau if part.variant == "a" else jnp.append(tau, jnp.ones(2)), stray
     second, third = signed(weights[1].sum(1)), directions[1] * _signed(weights[2].sum(0))
     return 3 * (weights[0] * second[:, None] * third).sum(), stray

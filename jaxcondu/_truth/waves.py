@@ -28,7 +28,7 @@ _WAVES = 20
 _FREQUENCIES = np.pi * np.arange(1, 2 * _WAVES, 2)
 # Every term's a and b, and how many terms are kept.
 _A, _B = np.reshape(np.meshgrid(_FREQUENCIES, [_FREQUENCIES, -_FREQUENCIES], indexing="ij"), (2, -1))
-_KEPT = 384
+_KEPT = 352
 # The sizes of a first lattice, and of one for rough laws.
 _COARSE, _FINE = 2**15, 2**18
 # In the series' units: how far a response strays from its mean, and how far the difference of two does.
@@ -57,7 +57,7 @@ def features(law_at: Callable[[Array], Continuous], anchors: Array, tolerance: f
 
     radii, roughness = each(survey)
     radius = jnp.nanquantile(radii, 0.9, 0)
-    sound = (radii <= 1.3 * radius).all(1, keepdims=True) & has_no_atoms(typical)
+    sound = (radii <= 1.6 * radius).all(1, keepdims=True) & has_no_atoms(typical)
 
     def at_nodes(y: Float[Array, "nodes 2"]) -> Float[Array, "nodes sums"]:
         t = y * (_RADIUS / radius)

@@ -238,7 +238,7 @@ class Repeated(Derived):
 
 
 def normalised(log_weights: Float[Array, " nodes"], inside: ArrayLike) -> Float[Array, " nodes"]:
-    weights = jnp.exp(log_weights - jax.lax.stop_gradient(log_weights.max())) * inside
+    weights = stored(jnp.exp(log_weights - jax.lax.stop_gradient(log_weights.max())) * inside)
     return weights / weights.sum()
 
 
