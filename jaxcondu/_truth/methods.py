@@ -271,9 +271,8 @@ class Problem:
         sides = [side] * 2 if len(laws) == 2 else [side, round(0.854 * side), round(0.764 * side)]
         grids = [Grid(side, 1, 8, (slot + 0.5) / len(laws)) for slot, side in enumerate(sides)]
         slots = [self._shaped(grid.nodes(law)) for grid, law in zip(grids, laws)]
-        errors = [
-            self._error(grid, nodes.weights) for grid, nodes in zip(grids, map(self._probed, grids, laws, slots))
-        ]
+        probed = map(self._probed, grids, laws, slots)
+        errors = [self._error(grid, nodes.weights) for grid, nodes in zip(grids, probed)]
         return Integral(
             sums.over_all_tuples(self.part, slots), self._doubt(errors, 1e-3), self._requirements(slots)
         )

@@ -105,7 +105,6 @@ def _in_chunks(chunk: Callable[[Array, ArrayLike], Chunk], count: int, dimension
     z, log_weights, cell = lattice(count, dimension)
     index = np.arange(count + -count % (2 * CHUNK)).reshape(-1, CHUNK, 2).transpose(2, 0, 1)
     chunks = np.moveaxis(z[:, index % count], 0, 2), np.where(index < count, log_weights[index % count], -np.inf)
-
     cells = cell * np.broadcast_to([[0.8], [1.3]], index.shape[:2])
 
     def add(state: tuple[Array, ...], nodes: tuple[Array, ...]) -> tuple[tuple[Array, ...], None]:
@@ -113,11 +112,8 @@ def _in_chunks(chunk: Callable[[Array, ArrayLike], Chunk], count: int, dimension
         logs = stored(nodes[1] + log_ratio)
         top = jnp.maximum(state[0], _maximum(logs))
         weights, shrunk = jnp.exp(logs - top) * inside, jnp.exp(state[0] - top)
-        return (
-            top,
-            state[1] * shrunk + total(weights),
-            jnp.maximum(state[2] * shrunk, _maximum(abs(weights))),
-        ), None
+        heaviest = jnp.maximum(state[2] * shrunk, _maximum(abs(weights)))
+        return (top, state[1] * shrunk + total(weights), heaviest), None
 
     size = jax.eval_shape(lambda: chunk(jnp.zeros((dimension, CHUNK)), cell)[2](jnp.zeros(CHUNK))).shape
     start = jnp.array(-1e30), jnp.zeros(size), jnp.zeros(())
