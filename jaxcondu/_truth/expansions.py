@@ -27,7 +27,8 @@ _RANK = 192
 
 
 class Expansion(NamedTuple):
-    features: Callable[[Points], Features]
+    # At anchors, given the share of the likely points that each stands for.
+    features: Callable[[Points, Array], Features]
     # For each slot, the features that it needs. With a single entry, they belong to the whole tuple of points.
     columns: Sequence[slice] = (slice(None),)
     # The mean of h, from the features' terms and each slot's values.
@@ -51,7 +52,7 @@ def expansion(ladder: Ladder) -> Expansion:
         return _for_ranks(ladder) if apart else _on_diagonal(_for_ranks(ladder))
     if apart and problem.shared and problem.dimension > 1 and isinstance(part, Custom | Label) and part.order == 2:
         return _by_pairs(ladder)
-    return Expansion(functools.partial(_integrated, ladder))
+    return Expansion(lambda points, _: _integrated(ladder, points))
 
 
 def _integrated(ladder: Ladder, points: Points) -> Features:
@@ -74,7 +75,7 @@ def _by_factors(ladder: Ladder, part: SumOfProducts) -> Expansion:
     row = ladder.problem.row
     unravel = ravel_pytree(list(part.factors(jnp.zeros(row))))[1]
 
-    def features(points: Points) -> Features:
+    def features(points: Points, _: Array) -> Features:
         typical = _law(ladder, ladder.points[0][0])
         centre = typical.transport(jnp.zeros(typical.dimension))[0] if part.shift_invariant is True else 0
 
@@ -96,20 +97,28 @@ def _by_factors(ladder: Ladder, part: SumOfProducts) -> Expansion:
 
 
 def _for_ranks(ladder: Ladder) -> Expansion:
-    part = ladder.part
-    way = waves if isinstance(part, waves.STATISTICS) else histograms
-
-    def features(points: Points) -> Features:
-        return way.features(functools.partial(_law, ladder), points[0], ladder.accuracy.tolerance, ladder.budget)
-
-    return Expansion(features, way.columns(part), functools.partial(way.combine, part), most_anchors=512)
+    part, tolerance, law_at = ladder.part, ladder.accuracy.tolerance, functools.partial(_law, ladder)
+    if isinstance(part, histograms.STATISTICS):
+        return Expansion(
+            lambda points, _: histograms.features(law_at, points[0], tolerance, ladder.budget),
+            [slice(None)] * part.order,
+            lambda _, *slots: histograms.combine(part, *slots),
+            most_anchors=512,
+        )
+    series = waves.Series.within(tolerance)
+    return Expansion(
+        lambda points, shares: series.features(law_at, points[0], shares, tolerance, ladder.budget),
+        series.columns(part),
+        functools.partial(series.combine, part),
+        series.most_anchors,
+    )
 
 
 def _on_diagonal(form: Expansion) -> Expansion:
     """Where all slots have one point, m itself is the only feature needed."""
 
-    def features(points: Points) -> Features:
-        values, errors, terms = form.features(points)
+    def features(points: Points, shares: Array) -> Features:
+        values, errors, terms = form.features(points, shares)
         exact, rough = (form.means(terms, [each] * len(form.columns)) for each in (values, values + errors))
         return Features(exact, rough - exact)
 
@@ -140,7 +149,7 @@ def _by_pairs(ladder: Ladder) -> Expansion:
         size = len(columns.y) * problem.outputs
         return map_batches(block, rows, ladder.budget.capacity(4 * size * math.prod(problem.row), 2**20 // size))
 
-    def features(points: Points) -> Features:
+    def features(points: Points, _: Array) -> Features:
         # With unequal counts, the slots' nodes are never tied.
         count = 4096 if problem.dimension == 2 else 8192
         first, second = nodes(points[0], count - 3), nodes(points[0], count)

@@ -71,12 +71,7 @@ def features(law_at: Callable[[Array], Continuous], anchors: Array, tolerance: f
     return Features(jnp.where(has_no_atoms(law_at(anchors[0])), values, jnp.nan), errors)
 
 
-def columns(statistic: statistics.Elementary) -> list[slice]:
-    """Each slot needs all the features."""
-    return [slice(None)] * statistic.order
-
-
-def combine(statistic: statistics.Elementary, _: None, *slots: Array) -> Array:
+def combine(statistic: statistics.Elementary, *slots: Array) -> Array:
     if isinstance(statistic, statistics.Greater):
         swapped = slots[0][1] < slots[1][1]
         chance = _greater(*(Histogram.of(jnp.where(swapped, b, a)) for a, b in (slots, slots[::-1])))

@@ -75,7 +75,7 @@ def surrogate_for(ladder: Ladder, queries: int) -> Surrogate | None:
     likely = [frame.place(each) for each in summaries]
     chosen, shares = choose_anchors(likely[0], count)
     anchors = likely[0][:, chosen]
-    values, _, terms = features = form.features(take(groups[0], chosen))
+    values, _, terms = features = form.features(take(groups[0], chosen), shares)
     trials = _partners(likely, anchors, jnp.isfinite(values).all(1))
 
     def means(own: Array, partners: Int[Array, "k-1 anchors"]) -> Float[Array, "k anchors outputs"]:
@@ -123,7 +123,7 @@ def _read(ladder: Ladder, surrogate: Surrogate) -> tuple[Float[Array, "queries .
         return values, jnp.stack(vouched).all(0) & jnp.isfinite(values).all(1)
 
     most = ladder.budget.capacity(4 * size * len(form.columns), 256)
-    return unless_idle(surrogate.bar < 1, lambda: map_batches(tile, ladder.points, most))
+    return unless_idle(surrogate.reach > 0, lambda: map_batches(tile, ladder.points, most))
 
 
 def _groups(form: Expansion, points: Points) -> Sequence[Points]:

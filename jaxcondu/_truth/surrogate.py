@@ -1,10 +1,10 @@
 """Smooth functions of a few numbers, interpolated between scattered anchors wherever that proves accurate.
 
-The kernel is the inverse multiquadric. Leaving an anchor out, which has a closed form (Rippa, 1999), shows the
-error that a fresh point would meet there.
+Leaving an anchor out, which has a closed form (Rippa, 1999), shows the error that a fresh point would meet there.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -59,8 +59,8 @@ class Frame(NamedTuple):
 class Surrogate(NamedTuple):
     frame: Frame
     anchors: Float[Array, "numbers anchors"]
-    # Each anchor vouches for the points at which its kernel is above this. No kernel is above 1.
-    bar: Float[Array, " anchors"]
+    # Each anchor vouches for the points whose squared distance from it is below this.
+    reach: Float[Array, " anchors"]
     width: Float[Array, ""]
     # The kernels interpolate what a plane leaves over.
     plane: Float[Array, "numbers+1 columns"]
@@ -74,10 +74,14 @@ class Surrogate(NamedTuple):
     def at(self, points: Float[Array, "points numbers"], columns: slice) -> tuple[Array, Bool[Array, " points"]]:
         """These columns' values, and whether an anchor vouches for them."""
         places = self.frame.place(points)
-        kernels = stored(_kernel(squared_distances(*stored((places / self.width, self.anchors / self.width)))))
+        kernels = stored(_kernel(*stored((places / self.width, self.anchors / self.width))))
         values = product("pa,ac->pc", kernels, self.coefficients[:, columns])
-        margins = shortened(jnp.maximum, lambda pair: jnp.subtract(*pair), (kernels, self.bar), axis=-1)
-        vouched = stored(margins).max(1) > 0
+
+        def margins(some: tuple[Array, Array]) -> Float[Array, "points some"]:
+            anchors, reach = some
+            return reach - squared_distances(places, anchors)
+
+        vouched = stored(shortened(jnp.maximum, margins, (self.anchors, self.reach), axis=-1)).max(1) > 0
         return product("pn,nc->pc", _affine(places), self.plane[:, columns]) + values, vouched
 
 
@@ -104,13 +108,13 @@ def fit(
     values, _, terms = features
     known = jnp.isfinite(values).all(1)
     plane, rest = _detrended(anchors, values, known)
-    squares = stored(squared_distances(anchors, anchors))
-    closeness, neighbours = jax.lax.top_k(-squares, _NEIGHBOURS + 1)
+    closeness, neighbours = jax.lax.top_k(-squared_distances(anchors, anchors), _NEIGHBOURS + 1)
 
     def attempt(width: Array) -> tuple[Array, Array]:
         # The ridge outweighs the rounding of the kernel in float32.
         identity, ridge = jnp.eye(len(values)), 1e-6 * len(values) ** 0.5
-        gram = jnp.where(known & known[:, None], _kernel(squares / width**2), identity) + ridge * identity
+        gram = jnp.where(known & known[:, None], _kernel(*stored([anchors / width] * 2)), identity)
+        gram += ridge * identity
         root = jnp.linalg.cholesky(gram, symmetrize_input=False)
         coefficients = cho_solve((root, True), rest)
         precisions = _inverse_diagonal(root)
@@ -126,9 +130,9 @@ def fit(
     accepted = errors[best] <= excesses[:, None]
     doubts = jnp.where(accepted, shares * errors[best], 0).sum(1) / (accepted * shares).sum(1)
     chosen = jnp.maximum((doubts <= 0.7).sum() - 1, 0)
-    bar = jnp.where(accepted[chosen], _kernel(-closeness[:, -1] / widths[best] ** 2) - 2e-7, 2)
+    reach = jnp.where(accepted[chosen], 1e-6 * widths[best] ** 2 - closeness[:, -1], 0)
     excess = jnp.maximum(0.25 / shares.sum(where=~accepted[chosen]), 1)
-    return Surrogate(frame, anchors, bar, widths[best], plane, coefficients[best], terms, doubts[chosen], excess)
+    return Surrogate(frame, anchors, reach, widths[best], plane, coefficients[best], terms, doubts[chosen], excess)
 
 
 def _inverse_diagonal(root: Float[Array, "size size"]) -> Float[Array, " size"]:
@@ -155,5 +159,7 @@ def squared_distances(a: Float[Array, "numbers rows"], b: Float[Array, "numbers 
     return functools.reduce(jnp.add, ((each[:, None] - other) ** 2 for each, other in zip(a, b)))
 
 
-def _kernel(squares: Array) -> Array:
-    return jax.lax.rsqrt(1 + squares)
+def _kernel(a: Float[Array, "numbers rows"], b: Float[Array, "numbers columns"]) -> Array:
+    """Π (2 + 1 / (1 + d²)) / 3. Multiplied out, it gives most weight to functions of a few numbers at a time."""
+    squares = [(each[:, None] - other) ** 2 for each, other in zip(a, b)]
+    return math.prod(1 + 2 / 3 * each for each in squares) / math.prod(1 + each for each in squares)
