@@ -14,7 +14,7 @@ from ._contraction.batching import map_batches, map_tiles
 from ._measures import Measure, as_measure
 from ._numerics import power_of_norm
 from ._truth import Target, Truth, trusted
-from ._truth.methods import TOLERANCE, Accuracy
+from ._truth.integrals import TOLERANCE, Accuracy
 from .models import Model
 from .processes._time import for_excerpts
 from .statistics import Statistic

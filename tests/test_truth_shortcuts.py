@@ -34,9 +34,9 @@ def spread(x):
 PLANE = Latent(PAIR, link)
 
 
-def compare(model, statistic, measure, points, nodes=None, replicates=10**6, reference=None, size=None):
+def compare(model, statistic, measure, points, nodes=None, replicates=10**6, reference=None, size=None, n=2048):
     """Each test point's error over the allowed mean, and the share of the points that are interpolated."""
-    design = as_design(2048, statistic.order, measure, points, None, None)
+    design = as_design(n, statistic.order, measure, points, None, None)
     at = draw_points(KEY, model, design, 0)
 
     @jax.jit
@@ -75,6 +75,7 @@ def compare(model, statistic, measure, points, nodes=None, replicates=10**6, ref
         slow(PLANE, s.Correlation(), "joint"),
         slow(Latent(PAIR, link, 1, BOXED), s.KendallTau(), "product"),
         slow(Latent(PAIR, link, 0.3, STUDENT), s.KendallTau(), "product"),
+        slow(Latent(PAIR, link, 0.3, p.StudentT(2)), s.KendallTau(), "product"),
         slow(Latent(PAIR, link, 1, p.Laplace()), s.SpearmanRho(), "product"),
         slow(Latent(CLOSE, link), s.KendallTau(), "joint"),
         slow(Latent(PAIR, link, 0.3, STUDENT), s.SpearmanRho(), "product"),
@@ -111,6 +112,43 @@ def test_closely_correlated_states_keep_the_waves_that_they_need():
     errors, share = compare(Latent(CLOSE, link, 1, BOXED), s.KendallTau(), "product", 200, size=1)
     assert errors.mean() < 1
     assert share > 0.9
+
+
+@pytest.mark.parametrize(
+    ("state", "scale", "statistic", "measure", "n"),
+    [
+        (CLOSE, 0.5, s.SpearmanRho(), "product", 300),
+        slow(PAIR, 0.1, s.KendallTau(), "product", 2048),
+        slow(PAIR, 0.5, s.KendallTau(), "product", 10**5),
+        slow(p.VARMA(-0.9 * np.eye(2)), 1, s.KendallTau(), "joint", 2048),
+    ],
+)
+def test_the_waves_give_the_rank_correlations_of_normal_posteriors(state, scale, statistic, measure, n):
+    """A link that is a function hides the closed form."""
+    exact = functools.partial(cu.truth, statistic, Latent(state, 1, scale))
+    errors, share = compare(Latent(state, lambda y: y, scale), statistic, measure, 4000, reference=exact, n=n)
+    assert errors.mean() < 1
+    assert share > 0.99
+
+
+@pytest.mark.exhaustive
+def test_the_waves_serve_the_points_that_are_not_interpolated():
+    errors, share = compare(Latent(PAIR, link, 0.5, p.StudentT(1)), s.KendallTau(), "product", 200, n=20_000)
+    assert errors.mean() < 1
+    assert share < 0.9
+
+
+@pytest.mark.exhaustive
+def test_four_variables_are_interpolated_within_the_error_allowed_a_large_sample():
+    """The columns are independent, so each has the truth of a scalar state."""
+
+    def exact(x):
+        return cu.truth(s.Mean(), Latent(p.Normal(), link), x.ravel()).reshape(-1, 4)
+
+    model = Latent(p.VARMA(np.zeros((4, 4))), link)
+    errors, share = compare(model, s.Mean(), "diagonal", 2000, reference=exact, n=20_000)
+    assert errors.mean() < 1
+    assert share > 0.99
 
 
 @pytest.mark.exhaustive

@@ -3,8 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -20,26 +19,11 @@ from . import histograms, sums, waves
 from .ladder import Ladder, Points
 from .methods import POLYNOMIAL
 from .rules import Nodes, lattice, transported
-from .surrogate import Features
+from .surrogate import Expansion, Features
+from .wave_fitting import series_expansion
 
 # The rank at which m(x_1, x_2) is cut off.
 _RANK = 192
-
-
-class Expansion(NamedTuple):
-    # At anchors, given the share of the likely points that each stands for.
-    features: Callable[[Points, Array], Features]
-    # For each slot, the features that it needs. With a single entry, they belong to the whole tuple of points.
-    columns: Sequence[slice] = (slice(None),)
-    # The mean of h, from the features' terms and each slot's values.
-    combine: Callable[..., Array] = lambda _, value: value
-    most_anchors: int = 2048
-
-    def means(
-        self, terms: Array | None, slots: Sequence[Float[Array, "tuples features"]]
-    ) -> Float[Array, "tuples outputs"]:
-        needed = (slot[:, own] for slot, own in zip(slots, self.columns))
-        return jax.vmap(functools.partial(self.combine, terms))(*needed).reshape(len(slots[0]), -1)
 
 
 def expansion(ladder: Ladder) -> Expansion:
@@ -57,7 +41,7 @@ def expansion(ladder: Ladder) -> Expansion:
 
 def _integrated(ladder: Ladder, points: Points) -> Features:
     ladder = dataclasses.replace(ladder, points=points, accuracy=ladder.accuracy._replace(for_anchors=True))
-    (value, defined), doubt, requirements = ladder.climb(None, 0.5)
+    (value, defined), doubt, requirements = ladder.climb(points, None, 0.5)
     # A point near an anchor whose largest rule falls a little short would get no better from the ladder.
     conditions = [doubt <= 32, defined, *requirements.values()]
     sound = jnp.hstack([each.reshape(len(doubt), -1) for each in conditions]).all(1, keepdims=True)
@@ -105,24 +89,18 @@ def _for_ranks(ladder: Ladder) -> Expansion:
             lambda _, *slots: histograms.combine(part, *slots),
             most_anchors=512,
         )
-    series = waves.Series.within(tolerance)
-    return Expansion(
-        lambda points, shares: series.features(law_at, points[0], shares, tolerance, ladder.budget),
-        series.columns(part),
-        functools.partial(series.combine, part),
-        series.most_anchors,
-    )
+    return series_expansion(part, law_at, tolerance, ladder.budget)
 
 
 def _on_diagonal(form: Expansion) -> Expansion:
     """Where all slots have one point, m itself is the only feature needed."""
 
     def features(points: Points, shares: Array) -> Features:
-        values, errors, terms = form.features(points, shares)
-        exact, rough = (form.means(terms, [each] * len(form.columns)) for each in (values, values + errors))
-        return Features(exact, rough - exact)
+        values, errors, fitted = form.features(points, shares)
+        exact, rough = (form.means(fitted, [each] * len(form.columns)) for each in (values, values + errors))
+        return Features(exact, rough - exact, fitted)
 
-    return Expansion(features, most_anchors=form.most_anchors)
+    return Expansion(features, most_anchors=form.most_anchors, method=form.method)
 
 
 def _by_pairs(ladder: Ladder) -> Expansion:

@@ -15,7 +15,8 @@ from .._contraction.engines.base import slot_indices
 from ..laws import Finite, Law
 from ..laws._base import Continuous
 from ..statistics import Elementary
-from .methods import Accuracy, Integral, Method, Problem
+from .integrals import Accuracy, Integral, Method
+from .methods import Problem
 
 # A covariate for each slot, or one for all of them. They may have a first axis of queries.
 Points = Sequence[Array]
@@ -38,16 +39,17 @@ class Ladder:
         self.problem = Problem(self.part, self.laws(self.example)[0], shared, self.accuracy)
         self.methods = self.problem.methods()
 
-    def climb(self, pending: Pending, limit: ArrayLike) -> Integral:
-        """With doubts in units of `limit`."""
-        result = self._apply(self.methods[0], pending)
-        for method in self.methods[1:]:
+    def climb(self, points: Points, pending: Pending, limit: ArrayLike, first: Method | None = None) -> Integral:
+        """With doubts in units of `limit`. A `first` method takes the place of those that cost less."""
+        methods = [first, *(each for each in self.methods if each.floats > first.floats)] if first else self.methods
+        result = self._apply(methods[0], points, pending)
+        for method in methods[1:]:
             pending = ~(result.doubt <= limit) & (True if pending is None else pending)
-            fresh = unless_idle(pending, functools.partial(self._apply, method, pending))
+            fresh = unless_idle(pending, functools.partial(self._apply, method, points, pending))
             result = choose(pending & ~(fresh.doubt > result.doubt), fresh, result)
         return result._replace(doubt=result.doubt / limit)
 
-    def _apply(self, method: Method, pending: Pending) -> Integral:
+    def _apply(self, method: Method, points: Points, pending: Pending) -> Integral:
         def one(points: Points) -> Integral:
             laws = self.laws(points)
             slots = [laws[slot] for slot in slot_indices(len(laws), self.part.order)]
@@ -58,7 +60,7 @@ class Ladder:
         if pending is not None and not method.shares_work:
             # A few hard queries must not cost as much as all of them would.
             most = min(most, max(8, min(len(pending) // 32, 2**28 // method.floats), 2**18 // method.floats))
-        return map_pending(one, self.points, pending, most)
+        return map_pending(one, points, pending, most)
 
 
 def _nodes_are_shared(law_at: Callable[[Points], Law], points: Points) -> bool:

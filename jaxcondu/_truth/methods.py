@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,20 +12,17 @@ from jaxtyping import Array, Float
 
 from .. import statistics as s
 from .._checks import Requirements, all_of
-from .._contraction.engines.base import ratio
 from .._numerics import largest
 from ..laws import Finite, Law, Moments
 from ..laws._base import Continuous
 from ..statistics import Elementary, Ranked, SumOfProducts
-from ..statistics._base import Outcome
 from ..statistics._concordance import Concordance
 from . import sums
 from .closed import closed_form
+from .integrals import TOLERANCE, Accuracy, Integral, Method, once_each
 from .panels import FINE, PLAIN, ROUGH, Panelling, by_panels
 from .rules import REACH, WIDE, Grid, Nodes, lattice, listed, transported
 from .zoom import SURVEYED, zoomed
-
-TOLERANCE = 1e-4
 
 # The built-in statistics, whose truth must be within the tolerance.
 POLYNOMIAL = s.Mean | s.Product | s.Variance | s.Covariance | s.Correlation | s.CentralMoment
@@ -37,37 +34,6 @@ _SIDES = {1: (192, 4096, 2**16, 2**21), 2: (80, 256, 1280), 3: (48, 128)}
 _SIMULATION_SIDES = {1: (144, 1536, 32768), 2: (60, 160, 400, 1280)}
 # The most values in a table of h.
 _LARGEST_TABLE = 2**24
-
-
-class Accuracy(NamedTuple):
-    # The user's own number of nodes, with which only a gross error is doubted.
-    nodes: int | None
-    tolerance: float = TOLERANCE
-    # Whether only the mean error over many points matters, as in a simulation.
-    on_average: bool = False
-    # Whether the values will be interpolated, so that a small rule's errors would pass for roughness.
-    for_anchors: bool = False
-
-
-class Integral(NamedTuple):
-    mean: Outcome
-    # The error over what is allowed. Above 1, the next method is tried.
-    doubt: Float[Array, ""]
-    requirements: Requirements
-
-
-class Method(NamedTuple):
-    integrate: Callable[[Sequence[Any]], Integral]
-    # Floats computed for one query, and how many of them are held at once if not all.
-    floats: int
-    held: int | None = None
-    # Whether its queries share a table of h, which is built once for each tile of them.
-    shares_work: bool = False
-
-    @property
-    def tile(self) -> int:
-        """How many queries a CPU should take at once."""
-        return min(256, max(2 ** (23 if self.shares_work else 20) // (self.held or self.floats), 2))
 
 
 class Problem:
@@ -95,7 +61,9 @@ class Problem:
     def methods(self) -> list[Method]:
         part, law = self.part, self.law
         if self.closed:
-            return [Method(lambda laws: _exact(closed_form(part, laws, self.row)), 64 * math.prod(self.row) ** 2)]
+            return [
+                Method(lambda laws: Integral.of(closed_form(part, laws, self.row)), 64 * math.prod(self.row) ** 2)
+            ]
         if isinstance(law, Moments):
             law.refuse()
         if isinstance(law, Finite):
@@ -125,7 +93,7 @@ class Problem:
         """The last resort for a posterior that fills little of its prior's space."""
 
         def zooming(count: int, laws: Sequence[Continuous]) -> Integral:
-            closer, overlooked = zip(*_once_each(lambda law: zoomed(law, count), laws))
+            closer, overlooked = zip(*once_each(lambda law: zoomed(law, count), laws))
             result = integrate(count, closer)
             return result._replace(doubt=result.doubt + self._doubt(overlooked))
 
@@ -170,7 +138,7 @@ class Problem:
         def centred(laws: Sequence[Continuous]) -> Integral:
             moments = laws[0].moments()
             if moments and self.part.shift_invariant is True:
-                laws = _once_each(lambda law: law.affine(-jnp.nan_to_num(moments[0]), 1), laws)
+                laws = once_each(lambda law: law.affine(-jnp.nan_to_num(moments[0]), 1), laws)
             return integrate(size, laws)
 
         return Method(centred, 8 * count * (self.part.order * math.prod(self.row) + self.outputs))
@@ -187,9 +155,10 @@ class Problem:
     def _shaped(self, nodes: Nodes) -> Nodes:
         return nodes._replace(y=nodes.y.reshape(-1, *self.row))
 
-    def _probed(self, grid: Grid, law: Continuous, nodes: Nodes) -> Nodes:
-        """The nodes, with the weights that show a grid's error."""
-        return nodes._replace(weights=grid.nodes(law, WIDE).weights) if self.blurred else nodes
+    def _on_grid(self, grid: Grid, law: Continuous) -> tuple[Nodes, Nodes]:
+        """The nodes, and the same with the weights that show the grid's error."""
+        nodes = self._shaped(grid.nodes(law))
+        return nodes, nodes._replace(weights=grid.nodes(law, WIDE).weights) if self.blurred else nodes
 
     def _error(self, grid: Grid, terms: Array) -> Array:
         return grid.error(terms, self.blurred, self.on_average)
@@ -208,7 +177,7 @@ class Problem:
         def integrate(laws: Sequence[Finite]) -> Integral:
             slots = [self._shaped(listed(law)) for law in laws]
             if isinstance(part, SumOfProducts):
-                return _exact(sums.by_factors(part, slots))
+                return Integral.of(sums.by_factors(part, slots))
             return Integral(sums.over_all_tuples(part, slots), jnp.zeros(()), self._requirements(slots))
 
         floats = 8 * (size // count if self.shared else size) + 8 * count * part.order
@@ -216,15 +185,14 @@ class Problem:
 
     def _polynomial(self, grid: Grid, laws: Sequence[Continuous]) -> Integral:
         assert isinstance(self.part, SumOfProducts)
-        slots = [self._shaped(grid.nodes(law)) for law in laws]
-        probed = [self._probed(grid, *each) for each in zip(laws, slots)]
+        slots, probed = zip(*once_each(functools.partial(self._on_grid, grid), laws))
         factors = sums.weighted_factors(self.part, probed)
         error = jax.vmap(functools.partial(self._error, grid))
         # The weights count too, as a jump in them is hidden from a factor that is 0 there.
         terms = [_relative(f).reshape(-1, grid.count) for slot in factors for f in slot]
         terms += [nodes.weights[None] for nodes in probed]
         doubt = self._doubt([error(each).max() for each in terms])
-        return _exact(sums.by_factors(self.part, slots))._replace(doubt=doubt)
+        return Integral.of(sums.by_factors(self.part, slots), doubt)
 
     def _polynomial_on_lattice(self, count: int, laws: Sequence[Continuous]) -> Integral:
         part = self.part
@@ -245,23 +213,23 @@ class Problem:
             errors = jnp.append(jnp.stack(gaps) / jnp.maximum(sizes.sum(0), 1e-30), masses[0] - masses[1])
             return unravel(even + odd), largest(abs(errors))
 
-        means, errors = zip(*_once_each(integrate, laws))
+        means, errors = zip(*once_each(integrate, laws))
         # At edges the halves differ by several times the error, which is noise that an anchor's neighbours show.
         doubt = self._doubt(errors) / (4 if self.for_anchors and self.blurred else 1)
-        return _exact(sums.sum_of_products(part, means))._replace(doubt=doubt)
+        return Integral.of(sums.sum_of_products(part, means), doubt)
 
     def _panels(self, rule: Panelling, laws: Sequence[Continuous]) -> Integral:
         estimate = by_panels(self.part, laws, rule)
         assert estimate is not None
-        return _exact(estimate[0])._replace(doubt=self._doubt(estimate[1:]))
+        return Integral.of(estimate[0], self._doubt(estimate[1:]))
 
     def _ranks(self, grid: Grid, laws: Sequence[Continuous]) -> Integral:
-        laws = [law.aligned() for law in laws]
-        slots, cube = list(map(grid.nodes, laws)), (grid.side,) * grid.dimension
+        slots, probed = zip(*once_each(lambda law: self._on_grid(grid, law.aligned()), laws))
+        cube = (grid.side,) * grid.dimension
         y = slots[0].y.reshape(*cube, -1)
         value, stray = sums.by_rank(self.part, y, [nodes.weights.reshape(cube) for nodes in slots])
-        errors = [self._error(grid, self._probed(grid, *each).weights) for each in zip(laws, slots)]
-        return _exact(value)._replace(doubt=self._doubt([stray, *errors]))
+        errors = [self._error(grid, nodes.weights) for nodes in probed]
+        return Integral.of(value, self._doubt([stray, *errors]))
 
     def _table(self, side: int, laws: Sequence[Continuous]) -> Integral:
         """Each slot's nodes lie between the others', so no tuple is tied.
@@ -270,8 +238,7 @@ class Problem:
         """
         sides = [side] * 2 if len(laws) == 2 else [side, round(0.854 * side), round(0.764 * side)]
         grids = [Grid(side, 1, 8, (slot + 0.5) / len(laws)) for slot, side in enumerate(sides)]
-        slots = [self._shaped(grid.nodes(law)) for grid, law in zip(grids, laws)]
-        probed = map(self._probed, grids, laws, slots)
+        slots, probed = zip(*map(self._on_grid, grids, laws))
         errors = [self._error(grid, nodes.weights) for grid, nodes in zip(grids, probed)]
         return Integral(
             sums.over_all_tuples(self.part, slots), self._doubt(errors, 1e-3), self._requirements(slots)
@@ -281,7 +248,7 @@ class Problem:
         assert isinstance(self.part, SumOfProducts)
         slots = self._on_lattice(count, laws)
         doubt = self._doubt([nodes.weights.max() for nodes in slots], self.heaviest)
-        return _exact(sums.by_factors(self.part, slots))._replace(doubt=doubt)
+        return Integral.of(sums.by_factors(self.part, slots), doubt)
 
     def _side_by_side(self, count: int, laws: Sequence[Continuous]) -> Integral:
         mean, heaviest = sums.side_by_side(self.part, laws, self.row, count)
@@ -294,17 +261,6 @@ class Problem:
 
     def _requirements(self, slots: Sequence[Nodes]) -> Requirements:
         return all_of(*(self.part.response_requirements(nodes.y) for nodes in slots))
-
-
-def _once_each(function: Callable[[Continuous], Any], laws: Sequence[Continuous]) -> list[Any]:
-    """`map`, for slots of which several may hold the same law."""
-    results = {key: function(law) for key, law in {id(law): law for law in laws}.items()}
-    return [results[id(law)] for law in laws]
-
-
-def _exact(value: Array | None) -> Integral:
-    assert value is not None
-    return Integral(ratio(value, jnp.ones(())), jnp.zeros(()), {})
 
 
 def _relative(terms: Float[Array, "... count"]) -> Float[Array, "... count"]:

@@ -61,8 +61,8 @@ class Grid(NamedTuple):
         A `blurred` law's terms must have the `WIDE` blur. Its edges then show only at lower frequencies, apart from
         any jump that the blur missed. On average, an edge across many lines has less error than its bound.
         """
-        # One period of the probes, 800 times `WIDE`, so that a long axis puts no large constant in the program.
-        phases = np.outer(np.arange(1800), np.outer([1, 1 / WIDE][: 1 + blurred], [0.83, 0.96])) * np.pi
+        # One period of the probes, so that a long axis puts no large constant in the program.
+        phases = np.outer(np.arange(800 * WIDE), np.outer([1, 1 / WIDE][: 1 + blurred], [0.83, 0.96])) * np.pi
         probes = jnp.resize(np.column_stack([np.cos(phases), np.sin(phases)]), (self.side, 2 * phases.shape[1]))
         probes = stored(jnp.column_stack([probes, abs(self.axis) > self.reach - 0.25]))
 

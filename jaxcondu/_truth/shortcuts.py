@@ -1,6 +1,5 @@
 """The mean of one h in a long simulation: interpolated where that is safe, and integrated elsewhere."""
 
-import dataclasses
 import functools
 import itertools
 from collections.abc import Sequence
@@ -12,11 +11,11 @@ from jaxtyping import Array, Bool, Float, Int
 from .._compiler import differentiate_as
 from .._contraction.batching import choose, map_batches, pending_first, take, unless_idle
 from .._numerics import largest
-from .expansions import Expansion, expansion
+from .expansions import expansion
+from .integrals import Integral, Method
 from .ladder import Ladder, Points
-from .methods import Integral
 from .rules import lattice, transported
-from .surrogate import Frame, Surrogate, choose_anchors, fit, squared_distances
+from .surrogate import Expansion, Frame, Surrogate, choose_anchors, fit, squared_distances
 
 # Quadrature that holds fewer floats than this, over all the queries, takes less time than a surrogate.
 _WORTH_A_SURROGATE = 2**28
@@ -28,29 +27,32 @@ _TRIALS = 8
 
 def integrate(ladder: Ladder, surrogate: Surrogate | None) -> Integral:
     if surrogate is None:
-        return ladder.climb(None, 1)
+        return ladder.climb(ladder.points, None, 1)
 
-    @jax.jit
-    def climb(pending: Bool[Array, " queries"], limit: Array) -> Integral:
+    @functools.partial(jax.jit, static_argnums=2)
+    def climb(pending: Bool[Array, " queries"], limit: Array, first: Method | None) -> Integral:
         """In batches, so that a large rule does not have to pass over thousands of idle tiles."""
 
         def batch(items: tuple[Points, Array]) -> Integral:
             points, pending = items
-            return unless_idle(pending, lambda: dataclasses.replace(ladder, points=points).climb(pending, limit))
+            return unless_idle(pending, lambda: ladder.climb(points, pending, limit, first))
 
         batches = functools.partial(map_batches, batch, most=ladder.budget.capacity(64, 2048))
         return pending_first(batches, ladder.points, pending)
 
     def quickly() -> Integral:
         values, vouched = _read(ladder, surrogate)
-        fresh = climb(~vouched, jnp.minimum(surrogate.excess, 32 if ladder.problem.estimates_error else 4))
+        limit = jnp.minimum(surrogate.excess, 32 if ladder.problem.estimates_error else 4)
+        fresh = climb(~vouched, limit, expansion(ladder).method(surrogate.fitted))
         (shaped, defined), ones, held = jax.tree.map(jnp.ones_like, fresh)
         return choose(
             vouched, Integral((values.reshape(shaped.shape), defined), ones * surrogate.doubt, held), fresh
         )
 
     # Only the surrogate's values were checked, so a derivative does without it.
-    return differentiate_as(quickly, lambda: climb(jnp.ones(len(ladder.points[0]), bool), jnp.ones((), float)))
+    return differentiate_as(
+        quickly, lambda: climb(jnp.ones(len(ladder.points[0]), bool), jnp.ones((), float), None)
+    )
 
 
 def surrogate_for(ladder: Ladder, queries: int) -> Surrogate | None:
@@ -75,13 +77,13 @@ def surrogate_for(ladder: Ladder, queries: int) -> Surrogate | None:
     likely = [frame.place(each) for each in summaries]
     chosen, shares = choose_anchors(likely[0], count)
     anchors = likely[0][:, chosen]
-    values, _, terms = features = form.features(take(groups[0], chosen), shares)
+    values, _, fitted = features = form.features(take(groups[0], chosen), shares)
     trials = _partners(likely, anchors, jnp.isfinite(values).all(1))
 
     def means(own: Array, partners: Int[Array, "k-1 anchors"]) -> Float[Array, "k anchors outputs"]:
         """With these features in each slot in turn."""
         others = list(values[partners])
-        return jnp.stack([form.means(terms, [*others[:slot], own, *others[slot:]]) for slot in range(len(groups))])
+        return jnp.stack([form.means(fitted, [*others[:slot], own, *others[slot:]]) for slot in range(len(groups))])
 
     exact = jax.lax.map(functools.partial(means, values), trials)
     # A rule for a user's h has errors of this size itself.
@@ -119,7 +121,7 @@ def _read(ladder: Ladder, surrogate: Surrogate) -> tuple[Float[Array, "queries .
     def tile(points: Points) -> tuple[Array, Array]:
         summaries = map(jax.vmap(ladder.summary), _groups(form, points))
         features, vouched = zip(*map(surrogate.at, summaries, form.columns))
-        values = jax.vmap(functools.partial(form.combine, surrogate.terms))(*features).reshape(len(points[0]), -1)
+        values = jax.vmap(functools.partial(form.combine, surrogate.fitted))(*features).reshape(len(points[0]), -1)
         return values, jnp.stack(vouched).all(0) & jnp.isfinite(values).all(1)
 
     most = ladder.budget.capacity(4 * size * len(form.columns), 256)

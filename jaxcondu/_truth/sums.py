@@ -108,12 +108,12 @@ def _in_chunks(chunk: Callable[[Array, ArrayLike], Chunk], count: int, dimension
     cells = cell * np.broadcast_to([[0.8], [1.3]], index.shape[:2])
 
     def add(state: tuple[Array, ...], nodes: tuple[Array, ...]) -> tuple[tuple[Array, ...], None]:
-        log_ratio, inside, total = chunk(nodes[0], nodes[2])
-        logs = stored(nodes[1] + log_ratio)
-        top = jnp.maximum(state[0], _maximum(logs))
-        weights, shrunk = jnp.exp(logs - top) * inside, jnp.exp(state[0] - top)
-        heaviest = jnp.maximum(state[2] * shrunk, _maximum(abs(weights)))
-        return (top, state[1] * shrunk + total(weights), heaviest), None
+        (old_top, totals, heaviest), (z, log_weights, cell) = state, nodes
+        log_ratio, inside, total = chunk(z, cell)
+        logs = stored(log_weights + log_ratio)
+        top = jnp.maximum(old_top, _maximum(logs))
+        weights, shrunk = jnp.exp(logs - top) * inside, jnp.exp(old_top - top)
+        return (top, totals * shrunk + total(weights), jnp.maximum(heaviest * shrunk, _maximum(abs(weights)))), None
 
     size = jax.eval_shape(lambda: chunk(jnp.zeros((dimension, CHUNK)), cell)[2](jnp.zeros(CHUNK))).shape
     start = jnp.array(-1e30), jnp.zeros(size), jnp.zeros(())

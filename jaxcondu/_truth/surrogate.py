@@ -5,17 +5,18 @@ Leaving an anchor out, which has a closed form (Rippa, 1999), shows the error th
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import cho_solve, solve_triangular
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from .._compiler import shortened, stored
 from .._numerics import product
+from .integrals import Method
 
 # The kernel's widths to try, over a typical point's distance from the centre.
 _WIDTHS = (0.5, 1, 2)
@@ -32,8 +33,26 @@ class Features(NamedTuple):
     values: Float[Array, "anchors columns"]
     # A change in them that is as harmful as their error.
     errors: Float[Array, "#anchors #columns"]
-    # Which terms of a series they are, if those were chosen to suit the anchors.
-    terms: Int[Array, " kept"] | None = None
+    # Whatever in their definition was chosen to suit the anchors.
+    fitted: PyTree = None
+
+
+class Expansion(NamedTuple):
+    # At anchors, given the share of the likely points that each stands for.
+    features: Callable[[Sequence[Array], Array], Features]
+    # For each slot, the features that it needs. With a single entry, they belong to the whole tuple of points.
+    columns: Sequence[slice] = (slice(None),)
+    # The mean of h, from what was fitted and each slot's values.
+    combine: Callable[..., Array] = lambda _, value: value
+    most_anchors: int = 2048
+    # From what was fitted, a way to integrate at the queries that are not interpolated.
+    method: Callable[[PyTree], Method | None] = lambda _: None
+
+    def means(
+        self, fitted: PyTree, slots: Sequence[Float[Array, "tuples features"]]
+    ) -> Float[Array, "tuples outputs"]:
+        needed = (slot[:, own] for slot, own in zip(slots, self.columns))
+        return jax.vmap(functools.partial(self.combine, fitted))(*needed).reshape(len(slots[0]), -1)
 
 
 class Frame(NamedTuple):
@@ -65,7 +84,7 @@ class Surrogate(NamedTuple):
     # The kernels interpolate what a plane leaves over.
     plane: Float[Array, "numbers+1 columns"]
     coefficients: Float[Array, "anchors columns"]
-    terms: Int[Array, " kept"] | None
+    fitted: PyTree
     # The mean error at the points vouched for, over what is allowed.
     doubt: Float[Array, ""]
     # The most that it may be at the other points, which is the more the rarer they are.
@@ -105,7 +124,7 @@ def fit(
     judge: Callable[[Float[Array, "anchors columns"]], Float[Array, " anchors"]],
 ) -> Surrogate:
     """`judge` turns predictions of the values into errors over what is allowed."""
-    values, _, terms = features
+    values, _, fitted = features
     known = jnp.isfinite(values).all(1)
     plane, rest = _detrended(anchors, values, known)
     closeness, neighbours = jax.lax.top_k(-squared_distances(anchors, anchors), _NEIGHBOURS + 1)
@@ -132,7 +151,7 @@ def fit(
     chosen = jnp.maximum((doubts <= 0.7).sum() - 1, 0)
     reach = jnp.where(accepted[chosen], 1e-6 * widths[best] ** 2 - closeness[:, -1], 0)
     excess = jnp.maximum(0.25 / shares.sum(where=~accepted[chosen]), 1)
-    return Surrogate(frame, anchors, reach, widths[best], plane, coefficients[best], terms, doubts[chosen], excess)
+    return Surrogate(frame, anchors, reach, widths[best], plane, coefficients[best], fitted, doubts[chosen], excess)
 
 
 def _inverse_diagonal(root: Float[Array, "size size"]) -> Float[Array, " size"]:
@@ -162,4 +181,4 @@ def squared_distances(a: Float[Array, "numbers rows"], b: Float[Array, "numbers 
 def _kernel(a: Float[Array, "numbers rows"], b: Float[Array, "numbers columns"]) -> Array:
     """Π (2 + 1 / (1 + d²)) / 3. Multiplied out, it gives most weight to functions of a few numbers at a time."""
     squares = [(each[:, None] - other) ** 2 for each, other in zip(a, b)]
-    return math.prod(1 + 2 / 3 * each for each in squares) / math.prod(1 + each for each in squares)
+    return jnp.divide(math.prod(1 + 2 / 3 * each for each in squares), math.prod(1 + each for each in squares))

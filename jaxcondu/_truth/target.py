@@ -19,8 +19,8 @@ from .._queries import Queries, as_queries
 from ..laws import Law
 from ..models import Model
 from ..statistics import Custom, Elementary, Statistic
+from .integrals import Accuracy
 from .ladder import Ladder
-from .methods import Accuracy
 from .shortcuts import integrate, surrogate_for
 from .surrogate import Surrogate
 

@@ -1,0 +1,110 @@
+"""A series of waves that suits the laws at the anchors: its unit of length, and the terms that it keeps."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from .. import statistics
+from .._budget import Budget
+from .._compiler import stored
+from .._contraction.batching import map_tiles
+from .._contraction.fold import before
+from .._numerics import product
+from ..laws._base import Continuous
+from .rules import Nodes, has_no_atoms, lattice, transported
+from .sums import CHUNK
+from .surrogate import Expansion, Features
+from .waves import COARSE, FINE, Series, columns, frequencies, pairs, waves_at
+
+# The draws from each anchor's law that set the unit, and the anchors that choose the terms.
+_DRAWS, _JURY = 512, 16
+# For the tolerances above each bound, the anchors, the waves and the terms kept. A looser tolerance comes with a
+# smaller sample, beside whose estimates the truth must still be quick.
+_SIZES = {1.5e-3: (384, 32, 64), 7e-4: (640, 40, 128), 0: (1024, 48, 192)}
+
+
+def series_expansion(
+    statistic: statistics.Elementary, law_at: Callable[[Array], Continuous], tolerance: float, budget: Budget
+) -> Expansion:
+    count, waves, kept = next(sizes for bound, sizes in _SIZES.items() if tolerance > bound)
+
+    def each(function: Callable[..., Any], *items: Array, most: int = 256) -> Any:
+        return map_tiles(lambda item: function(*item), items, budget.capacity(16 * CHUNK, most))
+
+    def features(points: Sequence[Array], shares: Float[Array, " anchors"]) -> Features:
+        anchors, typical = points[0], law_at(points[0][0])
+        origin = jnp.ravel(typical.transport(jnp.zeros(2))[0])
+
+        def nodes(point: Array) -> Nodes:
+            return transported(law_at(point).image(lambda y: y.ravel() - origin), *lattice(COARSE, 2))
+
+        # With one offset for all, no law's last thousandth would ever be drawn.
+        offsets = jax.random.uniform(jax.random.key(0), shares.shape)
+        means, draws, roughness = each(lambda point, offset: _survey(nodes(point), offset), anchors, offsets)
+        shares = jnp.where(jnp.isfinite(means).all(1), shares, 0)
+        unit = jax.vmap(functools.partial(_unit, shares=shares, tolerance=tolerance), -1)(means, draws)
+        sizes = each(lambda point: _dependence(nodes(point), unit, waves), anchors[_likely(shares, _JURY)], most=1)
+        terms = jax.lax.top_k(jnp.sqrt(sizes.mean(0)) / abs(pairs(waves).prod(0)), kept)[1]
+        # The series cannot count ties, so at an atom it is made to give NaN.
+        series = Series(origin, jnp.where(has_no_atoms(typical), unit, jnp.nan), terms, waves)
+
+        def on(size: int) -> Callable[[], tuple[Array, Array]]:
+            return lambda: each(lambda point: series.features(law_at(point), size), anchors)
+
+        smooth = jnp.nansum(shares * roughness) < tolerance / 2
+        return Features(*jax.lax.cond(smooth, on(COARSE), on(FINE)), fitted=series)
+
+    return Expansion(
+        features,
+        columns(statistic, waves),
+        lambda series, *slots: series.combine(statistic, *slots),
+        count,
+        lambda series: series.method(statistic, tolerance),
+    )
+
+
+def _survey(nodes: Nodes, offset: Array) -> tuple[Float[Array, "2"], Float[Array, "draws 2"], Float[Array, ""]]:
+    """A law's mean, draws from it, and the lattice's error in its mass."""
+    (y, weights), signs = nodes, 1 - 2.0 * (jnp.arange(COARSE) % 2)
+    draws = y[_likely(abs(weights), _DRAWS, offset)]
+    return product("n,nc->c", weights, y), draws, abs(product("n,n->", weights, signs))
+
+
+def _likely(weights: Float[Array, " items"], count: int, offset: ArrayLike = 0.5) -> Int[Array, " count"]:
+    """Items drawn in proportion to their weights, evenly, and then shuffled."""
+    levels = (np.random.default_rng(0).permutation(count) + offset) / count
+    return jnp.searchsorted(before(weights), levels * weights.sum()) - 1
+
+
+def _unit(
+    means: Float[Array, " anchors"], draws: Float[Array, "anchors draws"], shares: Array, tolerance: float
+) -> Float[Array, ""]:
+    """The shortest in which nearly all differences in a column keep their signs."""
+    partners = _likely(shares, 4 * len(means)).reshape(4, -1)
+    strays, gaps = draws - means[:, None], (means - means[partners])[..., None]
+    noise = stored(strays - jnp.stack([jnp.roll(strays[each], 1 + turn, 1) for turn, each in enumerate(partners)]))
+
+    def error(unit: Array) -> Float[Array, ""]:
+        seen = jnp.clip(gaps, -unit / 2, unit / 2) + noise
+        return 2 * (((seen * (gaps + noise) < 0) | (abs(seen) > unit)).mean((0, 2)) * shares).sum()
+
+    units = jnp.nanmean(abs(strays)) * 2 ** np.arange(2.5, 7.5, 0.25)
+    return units[(jax.lax.map(error, units[:-1]) > tolerance / 10).sum()]
+
+
+def _dependence(nodes: Nodes, unit: Float[Array, "2"], waves: int) -> Float[Array, " terms"]:
+    """The square of the error in each term, if the columns were taken to be independent."""
+    u, v = stored([waves_at(column[:, None] * frequencies(waves)) for column in (nodes.y / unit).T])
+
+    def as_terms(products: Float[Array, "waves waves"]) -> Float[Array, "2 terms"]:
+        (cc, cs), (sc, ss) = products.reshape(2, waves, 2, -1).swapaxes(1, 2)
+        return jnp.stack([jnp.hstack([cc - ss, cc + ss]), jnp.hstack([sc + cs, sc - cs])]).reshape(2, -1)
+
+    both = as_terms(product("na,nb->ab", u * nodes.weights[:, None], v))
+    apart = as_terms(jnp.outer(product("n,na->a", nodes.weights, u), product("n,nb->b", nodes.weights, v)))
+    return ((both - apart) ** 2).sum(0) * (both**2 + apart**2).sum(0)
