@@ -27,7 +27,7 @@ def hidden(dimension: int, scale: float = 1, noise: p.Process | None = None) -> 
     return cu.models.Latent(states.get(dimension) or p.VARMA(0.4 * np.eye(dimension) + 0.1), link, scale, noise)
 
 
-STUDENT, UNIFORM = p.StudentT(5), p.Uniform(1, -(3**0.5), 3**0.5)
+STUDENT, HEAVY, UNIFORM = p.StudentT(5), p.StudentT(2), p.Uniform(1, -(3**0.5), 3**0.5)
 CURVE = cu.models.Regression(p.AR1(0.7), jnp.sin, spread, STUDENT)
 SURFACE = cu.models.Regression(p.Normal(2), jnp.sin, spread, p.Laplace())
 RIDGE = cu.models.Latent(hidden(2).state, lambda y: jnp.sinh(y.sum()))
@@ -60,19 +60,35 @@ CASES = [
     ("state in 3 dimensions, uniform noise, Mean", hidden(3, 1, UNIFORM), s.Mean(), 3000),
     ("state in 2 dimensions, link sinh(y₁ + y₂), Mean", RIDGE, s.Mean(), 3000),
 ]
+# The cases for each n.
+BY_SIZE = {
+    500: [("state in 2 dimensions, Laplace noise, KendallTau", hidden(2, 1, p.Laplace()), s.KendallTau(), 1000)],
+    2048: CASES,
+    8000: [
+        (
+            "state in 2 dimensions, noise of scale 0.3 from t(2), KendallTau",
+            hidden(2, 0.3, HEAVY),
+            s.KendallTau(),
+            200,
+        ),
+        ("state in 3 dimensions, uniform noise, Mean", hidden(3, 1, UNIFORM), s.Mean(), 1500),
+    ],
+}
 
 
 def main(words: Sequence[str]) -> None:
     if words and "truths" not in words:
         return
-    print("\n| truth | replicates | time | with a free truth | truth's share | compile |\n" + "| --- " * 6 + "|")
-    for name, model, statistic, replicates in CASES:
+    print(
+        "\n| truth | n | replicates | time | with a free truth | truth's share | compile |\n" + "| --- " * 7 + "|"
+    )
+    for n, name, model, statistic, replicates in ((n, *case) for n in BY_SIZE for case in BY_SIZE[n]):
         zero = jnp.zeros(model.state.shape if statistic.order == 1 else ())
         free = cu.models.Custom(model.draw, truth=lambda *_, zero=zero: zero)
-        options = {"n": 2048, "replicates": replicates, "measure": "product"}
+        options = {"n": n, "replicates": replicates, "measure": "product"}
         risk = functools.partial(cu.risk, jax.random.key(0), statistic=statistic, weights=cu.weights.Kernel(0.4))
         own, without = measure(*(functools.partial(risk, each, **options) for each in (model, free)), turns=3)
         share = 1 - without.seconds / own.seconds
         times = f"{own.seconds:.2f} s | {without.seconds:.2f} s | {share:.0%} | {own.compiling:.0f} s"
-        print(f"| {name} | {replicates:,} | {times} |", flush=True)
+        print(f"| {name} | {n:,} | {replicates:,} | {times} |", flush=True)
         jax.clear_caches()

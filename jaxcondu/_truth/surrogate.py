@@ -15,13 +15,14 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from .._compiler import shortened, stored
+from .._contraction.batching import take
 from .._numerics import product
 from .integrals import Method
 
-# The kernel's widths to try, over a typical point's distance from the centre.
-_WIDTHS = (0.5, 1, 2)
+# The kernels to try: a width, over a typical point's distance from the centre, and whether it is the separable one.
+_KERNELS = [(0.5, False), (1, False), (2, False), (0.5, True), (1, True)]
 # On a line, the anchors are close enough together to follow a cusp.
-_WIDTHS_ON_A_LINE = (1 / 32, 1 / 16, 1 / 8, 1 / 4, *_WIDTHS)
+_KERNELS_ON_A_LINE = [(2.0**power, False) for power in range(-5, 2)]
 # An anchor vouches for the points that are as near as this many other anchors, if their errors are all small.
 _NEIGHBOURS = 8
 # The errors to put up with in rare places, over the one that is allowed on average.
@@ -75,12 +76,33 @@ class Frame(NamedTuple):
         return stored((self.bend * jnp.arcsinh((points - self.centre) / (self.bend * self.unit))).T)
 
 
+class Kernel(NamedTuple):
+    """The inverse multiquadric, or the separable Π (2 + 1 / (1 + d²)) / 3 over the numbers.
+
+    Multiplied out, that one gives most weight to functions of one or two numbers at a time. Where they are what
+    matters, it needs far fewer anchors.
+    """
+
+    width: Float[Array, ""]
+    separable: Bool[Array, ""]
+
+    def between(self, a: Float[Array, "numbers rows"], b: Float[Array, "numbers columns"]) -> Array:
+        def separable(a: Array, b: Array) -> Array:
+            squares = [(each[:, None] - other) ** 2 for each, other in zip(a, b)]
+            return jnp.divide(*(math.prod(1 + share * each for each in squares) for share in (2 / 3, 1)))
+
+        def radial(a: Array, b: Array) -> Array:
+            return jax.lax.rsqrt(1 + squared_distances(a, b))
+
+        return jax.lax.cond(self.separable, separable, radial, a / self.width, b / self.width)
+
+
 class Surrogate(NamedTuple):
     frame: Frame
     anchors: Float[Array, "numbers anchors"]
     # Each anchor vouches for the points whose squared distance from it is below this.
     reach: Float[Array, " anchors"]
-    width: Float[Array, ""]
+    kernel: Kernel
     # The kernels interpolate what a plane leaves over.
     plane: Float[Array, "numbers+1 columns"]
     coefficients: Float[Array, "anchors columns"]
@@ -93,7 +115,7 @@ class Surrogate(NamedTuple):
     def at(self, points: Float[Array, "points numbers"], columns: slice) -> tuple[Array, Bool[Array, " points"]]:
         """These columns' values, and whether an anchor vouches for them."""
         places = self.frame.place(points)
-        kernels = stored(_kernel(*stored((places / self.width, self.anchors / self.width))))
+        kernels = self.kernel.between(places, self.anchors)
         values = product("pa,ac->pc", kernels, self.coefficients[:, columns])
 
         def margins(some: tuple[Array, Array]) -> Float[Array, "points some"]:
@@ -129,11 +151,10 @@ def fit(
     plane, rest = _detrended(anchors, values, known)
     closeness, neighbours = jax.lax.top_k(-squared_distances(anchors, anchors), _NEIGHBOURS + 1)
 
-    def attempt(width: Array) -> tuple[Array, Array]:
+    def attempt(kernel: Kernel) -> tuple[Array, Array]:
         # The ridge outweighs the rounding of the kernel in float32.
         identity, ridge = jnp.eye(len(values)), 1e-6 * len(values) ** 0.5
-        gram = jnp.where(known & known[:, None], _kernel(*stored([anchors / width] * 2)), identity)
-        gram += ridge * identity
+        gram = jnp.where(known & known[:, None], kernel.between(anchors, anchors), identity) + ridge * identity
         root = jnp.linalg.cholesky(gram, symmetrize_input=False)
         coefficients = cho_solve((root, True), rest)
         precisions = _inverse_diagonal(root)
@@ -143,15 +164,17 @@ def fit(
         return coefficients, jnp.nan_to_num(errors, nan=jnp.inf)
 
     typical, excesses = jnp.sqrt(product("na,a->", anchors**2, shares) + 1e-3), jnp.array(_EXCESSES)
-    widths = typical * jnp.array(_WIDTHS if len(anchors) > 1 else _WIDTHS_ON_A_LINE)
-    coefficients, errors = jax.lax.map(attempt, widths)
+    widths, separable = map(jnp.array, zip(*(_KERNELS if len(anchors) > 1 else _KERNELS_ON_A_LINE)))
+    coefficients, errors = jax.lax.map(attempt, kernels := Kernel(typical * widths, separable))
     best = product("wa,a->w", jnp.minimum(errors, excesses[-1]), shares).argmin()
     accepted = errors[best] <= excesses[:, None]
     doubts = jnp.where(accepted, shares * errors[best], 0).sum(1) / (accepted * shares).sum(1)
     chosen = jnp.maximum((doubts <= 0.7).sum() - 1, 0)
-    reach = jnp.where(accepted[chosen], 1e-6 * widths[best] ** 2 - closeness[:, -1], 0)
+    reach = jnp.where(accepted[chosen], 1e-6 * typical**2 - closeness[:, -1], 0)
     excess = jnp.maximum(0.25 / shares.sum(where=~accepted[chosen]), 1)
-    return Surrogate(frame, anchors, reach, widths[best], plane, coefficients[best], fitted, doubts[chosen], excess)
+    return Surrogate(
+        frame, anchors, reach, take(kernels, best), plane, coefficients[best], fitted, doubts[chosen], excess
+    )
 
 
 def _inverse_diagonal(root: Float[Array, "size size"]) -> Float[Array, " size"]:
@@ -176,9 +199,3 @@ def _affine(places: Float[Array, "numbers points"]) -> Float[Array, "points numb
 
 def squared_distances(a: Float[Array, "numbers rows"], b: Float[Array, "numbers columns"]) -> Array:
     return functools.reduce(jnp.add, ((each[:, None] - other) ** 2 for each, other in zip(a, b)))
-
-
-def _kernel(a: Float[Array, "numbers rows"], b: Float[Array, "numbers columns"]) -> Array:
-    """Π (2 + 1 / (1 + d²)) / 3. Multiplied out, it gives most weight to functions of a few numbers at a time."""
-    squares = [(each[:, None] - other) ** 2 for each, other in zip(a, b)]
-    return jnp.divide(math.prod(1 + 2 / 3 * each for each in squares), math.prod(1 + each for each in squares))
