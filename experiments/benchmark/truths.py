@@ -33,47 +33,37 @@ SURFACE = cu.models.Regression(p.Normal(2), jnp.sin, spread, p.Laplace())
 RIDGE = cu.models.Latent(hidden(2).state, lambda y: jnp.sinh(y.sum()))
 KINKED = s.Custom(lambda a, b: abs(a.sum() - 2 * b.max()), 2)
 
-# A name, the model, the statistic and the number of replicates.
+# A name, the model, the statistic, n and the number of replicates.
 CASES = [
-    ("Regression, Student's noise, Greater", CURVE, s.Greater(), 2000),
-    ("the same, Maximum(3)", CURVE, s.Maximum(3), 1000),
-    ("the same, Custom of order 2", CURVE, KINKED, 200),
-    ("Regression in 2 dimensions, Laplace noise, KendallTau", SURFACE, s.KendallTau(), 300),
-    ("the same, Custom of order 2", SURFACE, KINKED, 200),
-    ("AR1 state, Laplace noise, Greater", hidden(1, 1, p.Laplace()), s.Greater(), 2000),
-    ("AR1 state, noise of scale 0.1, Maximum(3)", hidden(1, 0.1), s.Maximum(3), 1000),
-    ("AR1 state, link y³, Greater", cu.models.Latent(p.AR1(0.8), lambda y: y**3, 0.5), s.Greater(), 2000),
-    ("state in 2 dimensions, Mean", hidden(2), s.Mean(), 5000),
-    ("the same, Covariance", hidden(2), s.Covariance(), 2000),
-    ("the same, KendallTau", hidden(2), s.KendallTau(), 300),
-    ("the same, Custom of order 2", hidden(2), KINKED, 200),
-    ("state in 2 dimensions, uniform noise, Mean", hidden(2, 1, UNIFORM), s.Mean(), 5000),
-    ("the same, KendallTau", hidden(2, 1, UNIFORM), s.KendallTau(), 300),
+    ("Regression, Student's noise, Greater", CURVE, s.Greater(), 2048, 2000),
+    ("the same, Maximum(3)", CURVE, s.Maximum(3), 2048, 1000),
+    ("the same, Custom of order 2", CURVE, KINKED, 2048, 200),
+    ("Regression in 2 dimensions, Laplace noise, KendallTau", SURFACE, s.KendallTau(), 2048, 300),
+    ("the same, Custom of order 2", SURFACE, KINKED, 2048, 200),
+    ("AR1 state, Laplace noise, Greater", hidden(1, 1, p.Laplace()), s.Greater(), 2048, 2000),
+    ("AR1 state, noise of scale 0.1, Maximum(3)", hidden(1, 0.1), s.Maximum(3), 2048, 1000),
+    ("AR1 state, link y³, Greater", cu.models.Latent(p.AR1(0.8), lambda y: y**3, 0.5), s.Greater(), 2048, 2000),
+    ("state in 2 dimensions, Mean", hidden(2), s.Mean(), 2048, 5000),
+    ("the same, Covariance", hidden(2), s.Covariance(), 2048, 2000),
+    ("the same, KendallTau", hidden(2), s.KendallTau(), 2048, 300),
+    ("the same, Custom of order 2", hidden(2), KINKED, 2048, 200),
+    ("state in 2 dimensions, uniform noise, Mean", hidden(2, 1, UNIFORM), s.Mean(), 2048, 5000),
+    ("the same, KendallTau", hidden(2, 1, UNIFORM), s.KendallTau(), 2048, 300),
     (
         "state in 2 dimensions, Student's noise of scale 0.3, KendallTau",
         hidden(2, 0.3, STUDENT),
         s.KendallTau(),
+        2048,
         300,
     ),
-    ("state in 3 dimensions, Mean", hidden(3), s.Mean(), 5000),
-    ("state in 4 dimensions, Mean", hidden(4), s.Mean(), 5000),
-    ("state in 3 dimensions, uniform noise, Mean", hidden(3, 1, UNIFORM), s.Mean(), 3000),
-    ("state in 2 dimensions, link sinh(y₁ + y₂), Mean", RIDGE, s.Mean(), 3000),
+    ("state in 3 dimensions, Mean", hidden(3), s.Mean(), 2048, 5000),
+    ("state in 4 dimensions, Mean", hidden(4), s.Mean(), 2048, 5000),
+    ("state in 3 dimensions, uniform noise, Mean", hidden(3, 1, UNIFORM), s.Mean(), 2048, 3000),
+    ("state in 2 dimensions, link sinh(y₁ + y₂), Mean", RIDGE, s.Mean(), 2048, 3000),
+    ("state in 2 dimensions, Laplace noise, KendallTau", hidden(2, 1, p.Laplace()), s.KendallTau(), 500, 1000),
+    ("the same, with t(2) noise of scale 0.3", hidden(2, 0.3, HEAVY), s.KendallTau(), 8000, 200),
+    ("state in 3 dimensions, uniform noise, Mean", hidden(3, 1, UNIFORM), s.Mean(), 8000, 1500),
 ]
-# The cases for each n.
-BY_SIZE = {
-    500: [("state in 2 dimensions, Laplace noise, KendallTau", hidden(2, 1, p.Laplace()), s.KendallTau(), 1000)],
-    2048: CASES,
-    8000: [
-        (
-            "state in 2 dimensions, noise of scale 0.3 from t(2), KendallTau",
-            hidden(2, 0.3, HEAVY),
-            s.KendallTau(),
-            200,
-        ),
-        ("state in 3 dimensions, uniform noise, Mean", hidden(3, 1, UNIFORM), s.Mean(), 1500),
-    ],
-}
 
 
 def main(words: Sequence[str]) -> None:
@@ -82,7 +72,7 @@ def main(words: Sequence[str]) -> None:
     print(
         "\n| truth | n | replicates | time | with a free truth | truth's share | compile |\n" + "| --- " * 7 + "|"
     )
-    for n, name, model, statistic, replicates in ((n, *case) for n in BY_SIZE for case in BY_SIZE[n]):
+    for name, model, statistic, n, replicates in CASES:
         zero = jnp.zeros(model.state.shape if statistic.order == 1 else ())
         free = cu.models.Custom(model.draw, truth=lambda *_, zero=zero: zero)
         options = {"n": n, "replicates": replicates, "measure": "product"}
