@@ -68,9 +68,9 @@ def surrogate_for(ladder: Ladder, queries: int) -> Surrogate | None:
     variables = min(numbers, sum(slot[0].size for slot in groups[0]))
     count = min(_ANCHORS.get(variables, 0), form.most_anchors)
     # The anchors must take less time than the queries would, and so must the linear algebra.
-    while count and (4 * count > queries or 4 * count**3 > work or count > ladder.budget.capacity(2**16)):
+    while count and (4 * count > queries or count > ladder.budget.capacity(2**16)):
         count //= 2
-    if count < min(256 if numbers <= 3 else 1024, form.most_anchors):
+    if count < min(256 if numbers <= 3 else 1024, form.most_anchors) or count**3 > 4 * work:
         return None
 
     frame = Frame.of(summaries[0])

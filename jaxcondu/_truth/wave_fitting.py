@@ -25,7 +25,7 @@ from .waves import COARSE, FINE, Series, columns, frequencies, pairs, waves_at
 _DRAWS, _JURY = 512, 16
 # For the tolerances above each bound, the anchors, the waves and the terms kept. A looser tolerance comes with a
 # smaller sample, beside whose estimates the truth must still be quick.
-_SIZES = {1.5e-3: (384, 32, 64), 7e-4: (640, 40, 128), 0: (1024, 48, 192)}
+_SIZES = {1.5e-3: (256, 32, 64), 7e-4: (640, 40, 128), 0: (1024, 48, 192)}
 
 
 def series_expansion(
