@@ -139,6 +139,20 @@ def test_the_waves_serve_the_points_that_are_not_interpolated():
 
 
 @pytest.mark.exhaustive
+def test_a_narrow_posterior_has_its_rank_correlation_on_the_diagonal_or_is_doubted():
+    """Far out the link is steep, and the posterior is nearly the normal one of its tangent."""
+    mixing = np.array([[1, 0.5], [0.5, 1]])
+    model, at = Latent(PAIR, lambda y: jnp.sinh(mixing @ y), 0.7), np.array([[15, 12], [23, 16], [-63, -20]], float)
+    design = as_design(2048, 2, "diagonal", 256, None, None)
+    value, doubt, _ = jax.jit(lambda at: truth_for(s.KendallTau(), model, design, 1000, BUDGET).at([at], BUDGET))(
+        at
+    )
+    first, second = (np.linalg.inv(mixing) / np.hypot(1, at)[:, None]).swapaxes(0, 1)
+    cosines = (first * second).sum(1) / np.linalg.norm(first, axis=1) / np.linalg.norm(second, axis=1)
+    assert ((abs(value - 2 / np.pi * np.arcsin(cosines)) < 0.05) | (doubt > 1)).all()
+
+
+@pytest.mark.exhaustive
 def test_four_variables_are_interpolated_within_the_error_allowed_a_large_sample():
     """The columns are independent, so each has the truth of a scalar state."""
 

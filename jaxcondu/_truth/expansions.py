@@ -31,7 +31,8 @@ def expansion(ladder: Ladder) -> Expansion:
     apart = part.order > 1 and len(ladder.points) > 1
     if apart and isinstance(part, SumOfProducts):
         return _by_factors(ladder, part)
-    ranked = isinstance(part, histograms.STATISTICS | waves.STATISTICS)
+    # On the diagonal, the waves that are left out all add up, and no estimate of error shows a narrow law's.
+    ranked = isinstance(part, histograms.STATISTICS) or (apart and isinstance(part, waves.STATISTICS))
     if ranked and problem.shared and problem.dimension == math.prod(problem.row):
         return _for_ranks(ladder) if apart else _on_diagonal(_for_ranks(ladder))
     if apart and problem.shared and problem.dimension > 1 and isinstance(part, Custom | Label) and part.order == 2:
@@ -98,9 +99,9 @@ def _on_diagonal(form: Expansion) -> Expansion:
     def features(points: Points, shares: Array) -> Features:
         values, errors, fitted = form.features(points, shares)
         exact, rough = (form.means(fitted, [each] * len(form.columns)) for each in (values, values + errors))
-        return Features(exact, rough - exact, fitted)
+        return Features(exact, rough - exact)
 
-    return Expansion(features, most_anchors=form.most_anchors, method=form.method)
+    return Expansion(features, most_anchors=form.most_anchors)
 
 
 def _by_pairs(ladder: Ladder) -> Expansion:
