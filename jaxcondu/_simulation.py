@@ -102,8 +102,11 @@ def truth_for(
     Only an error rate has `reference_points`. Its responses at a point of "joint" are consecutive ones.
     """
     truth = Truth(statistic, model, design.accuracy, reference_points > 0 and design.measure == "joint")
-    likely = functools.partial(draw_points, jax.random.key(0), model, design._replace(points=2**14), jnp.array(0))
-    return truth.prepared(likely, replicates * design.points + reference_points, budget)
+    queries = replicates * design.points + reference_points
+    many = design._replace(points=2**16 if queries >= 2**18 else 2**14)
+    return truth.prepared(
+        functools.partial(draw_points, jax.random.key(0), model, many, jnp.array(0)), queries, budget
+    )
 
 
 def each_truth(truth: Truth, points: Points, budget: Budget) -> Target:

@@ -2,18 +2,20 @@
 
 import functools
 
+import columnwise
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from boxes import box_moments
 from catalogue import slow
+from scipy import stats
 
 import jaxcondu as cu
 from jaxcondu import processes as p
 from jaxcondu import statistics as s
 from jaxcondu._simulation import as_design, draw_points, truth_for
-from jaxcondu._truth import shortcuts
+from jaxcondu._truth import shortcuts, waves
 from jaxcondu.models import Autoregression, Copula, Latent, Regression
 
 KEY, BUDGET = jax.random.key(3), cu.Budget()
@@ -34,6 +36,10 @@ def spread(x):
 PLANE = Latent(PAIR, link)
 
 
+def truth_at(statistic, model, *at, nodes=None):
+    return cu.truth(statistic, model, cu.tuples(*at) if len(at) > 1 else at[0], nodes=nodes)
+
+
 def compare(model, statistic, measure, points, nodes=None, replicates=10**6, reference=None, size=None, n=2048):
     """Each test point's error over the allowed mean, and the share of the points that are interpolated."""
     design = as_design(n, statistic.order, measure, points, None, None)
@@ -49,8 +55,8 @@ def compare(model, statistic, measure, points, nodes=None, replicates=10**6, ref
 
     value, share = quickly(at)
     nodes = nodes or (400_000 if isinstance(model, Latent) else None)
-    reference = reference or functools.partial(cu.truth, statistic, model, nodes=nodes)
-    exact = reference(cu.tuples(*at) if len(at) > 1 else at[0])
+    reference = reference or functools.partial(truth_at, statistic, model, nodes=nodes)
+    exact = reference(*at)
     errors = abs(np.asarray(value) - exact).reshape(points, -1).max(1)
     # A variance's h spreads by about its mean, even where m is nearly constant.
     size = size or (exact.mean() if isinstance(statistic, s.Variance) else exact.std())
@@ -125,17 +131,67 @@ def test_closely_correlated_states_keep_the_waves_that_they_need():
 )
 def test_the_waves_give_the_rank_correlations_of_normal_posteriors(state, scale, statistic, measure, n):
     """A link that is a function hides the closed form."""
-    exact = functools.partial(cu.truth, statistic, Latent(state, 1, scale))
+    exact = functools.partial(truth_at, statistic, Latent(state, 1, scale))
     errors, share = compare(Latent(state, lambda y: y, scale), statistic, measure, 4000, reference=exact, n=n)
     assert errors.mean() < 1
     assert share > 0.99
 
 
 @pytest.mark.exhaustive
-def test_the_waves_serve_the_points_that_are_not_interpolated():
-    errors, share = compare(Latent(PAIR, link, 0.5, p.StudentT(1)), s.KendallTau(), "product", 200, n=20_000)
+@pytest.mark.parametrize(
+    ("model", "density", "n"),
+    [
+        (Latent(PAIR, jnp.square, 0.5), stats.norm.pdf, 3000),
+        (Latent(PAIR, jnp.abs, 0.3), stats.norm.pdf, 3000),
+        (Latent(PAIR, jnp.round, 0.5), stats.norm.pdf, 3000),
+        (Latent(PAIR, link, 0.5, p.StudentT(1)), stats.cauchy.pdf, 20_000),
+    ],
+)
+def test_posteriors_with_several_modes_or_jumps_have_their_kendalls_tau_interpolated(model, density, n):
+    exact = functools.partial(columnwise.kendall, model, density)
+    errors, share = compare(model, s.KendallTau(), "product", 2000, reference=exact, size=1, n=n)
     assert errors.mean() < 1
-    assert share < 0.9
+    assert share > 0.98
+
+
+@pytest.mark.exhaustive
+def test_further_patches_take_the_points_where_a_mean_climbs_in_steps():
+    model = Latent(PAIR, jnp.round, 0.3)
+    exact = functools.partial(columnwise.means, model, stats.norm.pdf)
+    errors, share = compare(model, s.Mean(), "diagonal", 2000, reference=exact)
+    assert errors.mean() < 1
+    assert share > 0.99
+
+
+@pytest.mark.exhaustive
+def test_the_waves_serve_the_points_that_are_not_interpolated():
+    """The simulation is too short for a second patch."""
+    model = Latent(PAIR, link, 0.5, p.StudentT(1))
+    exact = functools.partial(columnwise.kendall, model, stats.cauchy.pdf)
+    errors, share = compare(model, s.KendallTau(), "product", 400, replicates=11, reference=exact, size=1)
+    assert errors.mean() < 1
+    assert 0 < share < 0.9
+
+
+def test_the_waves_refuse_laws_that_they_would_mistake_for_tied():
+    def tau(spread):
+        law = cu.laws.Gaussian(jnp.zeros(2), spread * jnp.array([[1, 0], [0.3, 1]]))
+        return series.combine(s.KendallTau(), *[series.features(law, 4096)[0]] * 2)[0]
+
+    ranking = np.argsort(-abs(waves.coefficients(16)))[: 16 * waves.ROWS].reshape(-1, 16)
+    series = waves.Series(*map(jnp.asarray, ([0.0, 0], [1.0, 1], ranking, waves.ROWS, 1.0, True)))
+    wide, narrow = jax.jit(jax.vmap(tau))(jnp.array([0.08, 0.002]))
+    np.testing.assert_allclose(wide, 2 / np.pi * np.arctan(0.3), atol=1e-3)
+    assert np.isnan(narrow)
+
+
+@pytest.mark.exhaustive
+def test_a_state_that_barely_moves_has_its_kendalls_tau():
+    """Consecutive laws nearly tie, and the far ones are much narrower than the likely ones."""
+    model = Latent(p.VARMA(0.999 * np.eye(2), covariance=0.003 * np.array([[1, 0.8], [0.8, 1]])), jnp.sinh, 0.7)
+    exact = functools.partial(columnwise.kendall, model, stats.norm.pdf)
+    errors, _ = compare(model, s.KendallTau(), "joint", 2000, reference=exact, size=1)
+    assert errors.mean() < 1
 
 
 @pytest.mark.exhaustive
@@ -150,6 +206,7 @@ def test_a_narrow_posterior_has_its_rank_correlation_on_the_diagonal_or_is_doubt
     first, second = (np.linalg.inv(mixing) / np.hypot(1, at)[:, None]).swapaxes(0, 1)
     cosines = (first * second).sum(1) / np.linalg.norm(first, axis=1) / np.linalg.norm(second, axis=1)
     assert ((abs(value - 2 / np.pi * np.arcsin(cosines)) < 0.05) | (doubt > 1)).all()
+    assert doubt[0] <= 1
 
 
 @pytest.mark.exhaustive

@@ -31,6 +31,7 @@ STUDENT, HEAVY, UNIFORM = p.StudentT(5), p.StudentT(2), p.Uniform(1, -(3**0.5), 
 CURVE = cu.models.Regression(p.AR1(0.7), jnp.sin, spread, STUDENT)
 SURFACE = cu.models.Regression(p.Normal(2), jnp.sin, spread, p.Laplace())
 RIDGE = cu.models.Latent(hidden(2).state, lambda y: jnp.sinh(y.sum()))
+FOLDED, ROUNDED = (cu.models.Latent(hidden(2).state, each, 0.5) for each in (jnp.square, jnp.round))
 KINKED = s.Custom(lambda a, b: abs(a.sum() - 2 * b.max()), 2)
 
 # A name, the model, the statistic, n and the number of replicates.
@@ -63,6 +64,9 @@ CASES = [
     ("state in 2 dimensions, Laplace noise, KendallTau", hidden(2, 1, p.Laplace()), s.KendallTau(), 500, 1000),
     ("the same, with t(2) noise of scale 0.3", hidden(2, 0.3, HEAVY), s.KendallTau(), 8000, 200),
     ("state in 3 dimensions, uniform noise, Mean", hidden(3, 1, UNIFORM), s.Mean(), 8000, 1500),
+    ("state in 2 dimensions, Cauchy noise, KendallTau", hidden(2, 0.5, p.StudentT(1)), s.KendallTau(), 2048, 1000),
+    ("state in 2 dimensions, link y², KendallTau", FOLDED, s.KendallTau(), 2048, 1000),
+    ("state in 2 dimensions, rounded, Covariance", ROUNDED, s.Covariance(), 2048, 3000),
 ]
 
 

@@ -93,6 +93,18 @@ def map_pending(
     return pending_first(tiles, items, pending, size)
 
 
+def map_pending_batches(
+    function: Callable[[PyTree, Bool[Array, " batch"]], PyTree],
+    items: PyTree,
+    pending: Bool[Array, " items"],
+    most: int,
+    size: Int[Array, " items"] | None = None,
+) -> PyTree:
+    """`map_pending` for a function of a batch of items, and of which of them are pending."""
+    batches = functools.partial(map_batches, lambda batch: unless_idle(batch[1], function, *batch), most=most)
+    return pending_first(batches, items, pending, size)
+
+
 def pending_first(
     function: Callable[[tuple[PyTree, Bool[Array, " items"]]], PyTree],
     items: PyTree,

@@ -16,10 +16,10 @@ from .._numerics import product
 from ..laws._base import Continuous
 from ..statistics import Custom, Label, Mean, SumOfProducts
 from . import histograms, sums, waves
+from .features import Expansion, Features, Rows
 from .ladder import Ladder, Points
 from .methods import POLYNOMIAL
 from .rules import Nodes, lattice, transported
-from .surrogate import Expansion, Features
 from .wave_fitting import series_expansion
 
 # The rank at which m(x_1, x_2) is cut off.
@@ -31,22 +31,23 @@ def expansion(ladder: Ladder) -> Expansion:
     apart = part.order > 1 and len(ladder.points) > 1
     if apart and isinstance(part, SumOfProducts):
         return _by_factors(ladder, part)
-    # On the diagonal, the waves that are left out all add up, and no estimate of error shows a narrow law's.
-    ranked = isinstance(part, histograms.STATISTICS) or (apart and isinstance(part, waves.STATISTICS))
-    if ranked and problem.shared and problem.dimension == math.prod(problem.row):
-        return _for_ranks(ladder) if apart else _on_diagonal(_for_ranks(ladder))
+    if problem.shared and problem.dimension == math.prod(problem.row):
+        if isinstance(part, histograms.STATISTICS):
+            return _by_histograms(ladder) if apart else _on_diagonal(_by_histograms(ladder))
+        if apart and isinstance(part, waves.STATISTICS):
+            return series_expansion(part, functools.partial(_law, ladder), ladder.accuracy.tolerance, ladder.budget)
     if apart and problem.shared and problem.dimension > 1 and isinstance(part, Custom | Label) and part.order == 2:
         return _by_pairs(ladder)
-    return Expansion(lambda points, _: _integrated(ladder, points))
+    return Expansion(lambda _, points: _integrated(ladder, points))
 
 
 def _integrated(ladder: Ladder, points: Points) -> Features:
-    ladder = dataclasses.replace(ladder, points=points, accuracy=ladder.accuracy._replace(for_anchors=True))
+    ladder = dataclasses.replace(ladder, accuracy=ladder.accuracy._replace(for_anchors=True))
     (value, defined), doubt, requirements = ladder.climb(points, None, 0.5)
     # A point near an anchor whose largest rule falls a little short would get no better from the ladder.
     conditions = [doubt <= 32, defined, *requirements.values()]
     sound = jnp.hstack([each.reshape(len(doubt), -1) for each in conditions]).all(1, keepdims=True)
-    return Features(jnp.where(sound, value.reshape(len(doubt), -1), jnp.nan), jnp.zeros((1, 1)))
+    return Features(jnp.where(sound, value.reshape(len(doubt), -1), jnp.nan)[:, None], jnp.zeros((1, 1, 1)))
 
 
 def _law(ladder: Ladder, point: Array) -> Continuous:
@@ -60,7 +61,7 @@ def _by_factors(ladder: Ladder, part: SumOfProducts) -> Expansion:
     row = ladder.problem.row
     unravel = ravel_pytree(list(part.factors(jnp.zeros(row))))[1]
 
-    def features(points: Points, _: Array) -> Features:
+    def features(_: None, points: Points) -> Features:
         typical = _law(ladder, ladder.points[0][0])
         centre = typical.transport(jnp.zeros(typical.dimension))[0] if part.shift_invariant is True else 0
 
@@ -75,30 +76,28 @@ def _by_factors(ladder: Ladder, part: SumOfProducts) -> Expansion:
         )
         return _integrated(of_factors, points)
 
-    def combine(_: None, *slots: Array) -> Array:
-        return sums.sum_of_products(part, [unravel(slot) for slot in slots])
+    def combine(_: None, *slots: Rows) -> Array:
+        return sums.sum_of_products(part, [unravel(slot[0]) for slot in slots])
 
-    return Expansion(features, [slice(None)] * part.order, combine)
+    return Expansion(features, part.order, combine)
 
 
-def _for_ranks(ladder: Ladder) -> Expansion:
-    part, tolerance, law_at = ladder.part, ladder.accuracy.tolerance, functools.partial(_law, ladder)
-    if isinstance(part, histograms.STATISTICS):
-        return Expansion(
-            lambda points, _: histograms.features(law_at, points[0], tolerance, ladder.budget),
-            [slice(None)] * part.order,
-            lambda _, *slots: histograms.combine(part, *slots),
-            most_anchors=512,
-        )
-    return series_expansion(part, law_at, tolerance, ladder.budget)
+def _by_histograms(ladder: Ladder) -> Expansion:
+    law_at = functools.partial(_law, ladder)
+    return Expansion(
+        lambda _, points: histograms.features(law_at, points[0], ladder.accuracy.tolerance, ladder.budget),
+        ladder.part.order,
+        lambda _, *slots: histograms.combine(ladder.part, *(slot[0] for slot in slots)),
+        most_anchors=512,
+    )
 
 
 def _on_diagonal(form: Expansion) -> Expansion:
     """Where all slots have one point, m itself is the only feature needed."""
 
-    def features(points: Points, shares: Array) -> Features:
-        values, errors, fitted = form.features(points, shares)
-        exact, rough = (form.means(fitted, [each] * len(form.columns)) for each in (values, values + errors))
+    def features(_: None, points: Points) -> Features:
+        values, errors = form.features(None, points)
+        exact, rough = (form.means(None, [each] * form.slots)[:, None] for each in (values, values + errors))
         return Features(exact, rough - exact)
 
     return Expansion(features, most_anchors=form.most_anchors)
@@ -128,7 +127,7 @@ def _by_pairs(ladder: Ladder) -> Expansion:
         size = len(columns.y) * problem.outputs
         return map_batches(block, rows, ladder.budget.capacity(4 * size * math.prod(problem.row), 2**20 // size))
 
-    def features(points: Points, _: Array) -> Features:
+    def features(_: None, points: Points) -> Features:
         # With unequal counts, the slots' nodes are never tied.
         count = 4096 if problem.dimension == 2 else 8192
         first, second = nodes(points[0], count - 3), nodes(points[0], count)
@@ -141,9 +140,10 @@ def _by_pairs(ladder: Ladder) -> Expansion:
         whole, half = (product("an,nf->af", each, at_nodes) / each.sum(1, keepdims=True) for each in rules)
         # What the last terms add stands for those that are cut off.
         last = basis * (np.arange(_RANK) >= 0.8 * _RANK)
-        return Features(jnp.hstack([basis, whole]), jnp.hstack([last, (half - whole) / 2]))
+        values, errors = jnp.hstack([basis, whole]), jnp.hstack([last, (half - whole) / 2])
+        return Features(*(each.reshape(len(basis), -1, _RANK) for each in (values, errors)))
 
-    def combine(_: None, basis: Array, coefficients: Array) -> Array:
-        return (coefficients.reshape(-1, _RANK) * basis).sum(1)
+    def combine(_: None, first: Rows, second: Rows) -> Array:
+        return (first[0] * second[1:]).sum(1)
 
-    return Expansion(features, [slice(_RANK), slice(_RANK, None)], combine)
+    return Expansion(features, 2, combine, portable=False)

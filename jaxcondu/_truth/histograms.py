@@ -17,8 +17,8 @@ from .._compiler import stored
 from .._contraction.batching import map_tiles
 from .._numerics import product
 from ..laws._base import Continuous
-from .rules import extent, has_no_atoms, lattice, transported
-from .surrogate import Features
+from .features import Features
+from .rules import has_no_atoms, lattice, transported
 
 STATISTICS = statistics.Greater | statistics.GiniMeanDifference | statistics.Maximum
 
@@ -54,7 +54,7 @@ def features(law_at: Callable[[Array], Continuous], anchors: Array, tolerance: f
 
     def one(point: Array) -> tuple[Array, Array]:
         y, weights = transported(law_at(point), *lattice(_NODES, 1))
-        centre, radius = extent(y.ravel(), weights, 2 * tolerance)
+        centre, radius = _extent(y.ravel(), weights, 2 * tolerance)
         places = jnp.clip((1 + (y.ravel() - centre) / radius) * (_CELLS / 2), 0, _CELLS)
         # Each node's weight is shared between the two nearest edges, which keeps the mean.
         cell, parity = places.astype(jnp.int32), jnp.arange(_NODES) % 2
@@ -68,7 +68,15 @@ def features(law_at: Callable[[Array], Continuous], anchors: Array, tolerance: f
         return jnp.hstack([centre, jnp.log(radius), levels - bend / 12]), jnp.pad(errors, (2, 0))
 
     values, errors = map_tiles(one, anchors, budget.capacity(16 * _NODES, 16))
-    return Features(jnp.where(has_no_atoms(law_at(anchors[0])), values, jnp.nan), errors)
+    return Features(jnp.where(has_no_atoms(law_at(anchors[0])), values, jnp.nan)[:, None], errors[:, None])
+
+
+def _extent(y: Float[Array, " nodes"], weights: Float[Array, " nodes"], mass: float) -> tuple[Array, Array]:
+    """The mean, and by Markov's inequality a radius about it beyond which less than this mass lies."""
+    centre = product("n,n->", weights, y)
+    gaps = jnp.where(weights != 0, y - centre, 0)
+    scale = product("n,n->", weights, abs(gaps))
+    return centre, scale * (stored(weights * (gaps / scale) ** 8).sum() / mass) ** (1 / 8)
 
 
 def combine(statistic: statistics.Elementary, *slots: Array) -> Array:

@@ -127,14 +127,6 @@ def listed(law: Law) -> Nodes:
     return Nodes(law.values.astype(float), law.probabilities)
 
 
-def extent(y: Float[Array, " nodes"], weights: Float[Array, " nodes"], mass: float) -> tuple[Array, Array]:
-    """The mean, and by Markov's inequality a radius about it beyond which less than this mass lies."""
-    centre = product("n,n->", weights, y)
-    gaps = jnp.where(weights != 0, y - centre, 0)
-    scale = product("n,n->", weights, abs(gaps))
-    return centre, scale * (stored(weights * (gaps / scale) ** 8).sum() / mass) ** (1 / 8)
-
-
 def has_no_atoms(law: Continuous) -> Array:
     """Far out, rounding makes ties that do not matter."""
     y = jnp.sort(transported(law, *lattice(4096, law.dimension)).y, 0)[64:-64:16]

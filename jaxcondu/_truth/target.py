@@ -21,8 +21,8 @@ from ..models import Model
 from ..statistics import Custom, Elementary, Statistic
 from .integrals import Accuracy
 from .ladder import Ladder
-from .shortcuts import integrate, surrogate_for
-from .surrogate import Surrogate
+from .shortcuts import integrate
+from .surrogate import Surrogate, surrogate_for
 
 # A point for each slot, or one for all of them.
 Points = Sequence[Float[Array, "queries d"]]

@@ -16,27 +16,29 @@ from .._contraction.batching import map_tiles
 from .._contraction.fold import before
 from .._numerics import product
 from ..laws._base import Continuous
+from .features import Expansion, Features
 from .rules import Nodes, has_no_atoms, lattice, transported
 from .sums import CHUNK
-from .surrogate import Expansion, Features
-from .waves import COARSE, FINE, Series, columns, frequencies, pairs, waves_at
+from .waves import COARSE, EARLY, ROWS, Series, coefficients, frequencies, waves_at
 
 # The draws from each anchor's law that set the unit, and the anchors that choose the terms.
 _DRAWS, _JURY = 512, 16
-# For the tolerances above each bound, the anchors, the waves and the terms kept. A looser tolerance comes with a
-# smaller sample, beside whose estimates the truth must still be quick.
-_SIZES = {1.5e-3: (256, 32, 64), 7e-4: (640, 40, 128), 0: (1024, 48, 192)}
+# The size of the lattice for rough laws.
+_FINE = 2**18
+# For the tolerances above each bound, the anchors and the waves. A looser tolerance comes with a smaller sample,
+# beside whose estimates the truth must still be quick.
+_SIZES = {1.5e-3: (256, 32), 7e-4: (640, 40), 0: (1024, 48)}
 
 
 def series_expansion(
     statistic: statistics.Elementary, law_at: Callable[[Array], Continuous], tolerance: float, budget: Budget
 ) -> Expansion:
-    count, waves, kept = next(sizes for bound, sizes in _SIZES.items() if tolerance > bound)
+    count, waves = next(sizes for bound, sizes in _SIZES.items() if tolerance > bound)
 
     def each(function: Callable[..., Any], *items: Array, most: int = 256) -> Any:
         return map_tiles(lambda item: function(*item), items, budget.capacity(16 * CHUNK, most))
 
-    def features(points: Sequence[Array], shares: Float[Array, " anchors"]) -> Features:
+    def suit(points: Sequence[Array], shares: Float[Array, " anchors"]) -> Series:
         anchors, typical = points[0], law_at(points[0][0])
         origin = jnp.ravel(typical.transport(jnp.zeros(2))[0])
 
@@ -48,23 +50,26 @@ def series_expansion(
         means, draws, roughness = each(lambda point, offset: _survey(nodes(point), offset), anchors, offsets)
         shares = jnp.where(jnp.isfinite(means).all(1), shares, 0)
         unit = jax.vmap(functools.partial(_unit, shares=shares, tolerance=tolerance), -1)(means, draws)
-        sizes = each(lambda point: _dependence(nodes(point), unit, waves), anchors[_likely(shares, _JURY)], most=1)
-        terms = jax.lax.top_k(jnp.sqrt(sizes.mean(0)) / abs(pairs(waves).prod(0)), kept)[1]
-        # The series cannot count ties, so at an atom it is made to give NaN.
-        series = Series(origin, jnp.where(has_no_atoms(typical), unit, jnp.nan), terms, waves)
-
-        def on(size: int) -> Callable[[], tuple[Array, Array]]:
-            return lambda: each(lambda point: series.features(law_at(point), size), anchors)
-
+        jury = anchors[_likely(shares, _JURY)]
+        squares, at_ties = each(lambda point: _dependence(nodes(point), unit, waves), jury, most=1)
+        terms = _terms(squares, at_ties, waves, tolerance)
         smooth = jnp.nansum(shares * roughness) < tolerance / 2
-        return Features(*jax.lax.cond(smooth, on(COARSE), on(FINE)), fitted=series)
+        # The series cannot count ties, so at an atom it is made to give NaN.
+        return Series(origin, jnp.where(has_no_atoms(typical), unit, jnp.nan), *terms, smooth)
+
+    def features(series: Series, points: Sequence[Array]) -> Features:
+        def on(size: int) -> Callable[[], tuple[Array, Array]]:
+            return lambda: each(lambda point: series.features(law_at(point), size), points[0])
+
+        return Features(*jax.lax.cond(series.smooth, on(COARSE), on(_FINE)))
 
     return Expansion(
         features,
-        columns(statistic, waves),
+        statistic.order,
         lambda series, *slots: series.combine(statistic, *slots),
         count,
-        lambda series: series.method(statistic, tolerance),
+        suit=suit,
+        method=lambda series: series.method(statistic, tolerance),
     )
 
 
@@ -97,8 +102,8 @@ def _unit(
     return units[(jax.lax.map(error, units[:-1]) > tolerance / 10).sum()]
 
 
-def _dependence(nodes: Nodes, unit: Float[Array, "2"], waves: int) -> Float[Array, " terms"]:
-    """The square of the error in each term, if the columns were taken to be independent."""
+def _dependence(nodes: Nodes, unit: Float[Array, "2"], waves: int) -> tuple[Array, Array]:
+    """Each wave's error if the columns were independent: its square between likely laws, and itself at a tie."""
     u, v = stored([waves_at(column[:, None] * frequencies(waves)) for column in (nodes.y / unit).T])
 
     def as_terms(products: Float[Array, "waves waves"]) -> Float[Array, "2 terms"]:
@@ -107,4 +112,22 @@ def _dependence(nodes: Nodes, unit: Float[Array, "2"], waves: int) -> Float[Arra
 
     both = as_terms(product("na,nb->ab", u * nodes.weights[:, None], v))
     apart = as_terms(jnp.outer(product("n,na->a", nodes.weights, u), product("n,nb->b", nodes.weights, v)))
-    return ((both - apart) ** 2).sum(0) * (both**2 + apart**2).sum(0)
+    return ((both - apart) ** 2).sum(0) * (both**2 + apart**2).sum(0), (both**2 - apart**2).sum(0)
+
+
+def _terms(
+    squares: Float[Array, "jury terms"], at_ties: Float[Array, "jury terms"], waves: int, tolerance: float
+) -> tuple[Int[Array, "rows waves"], Int[Array, ""], Float[Array, ""]]:
+    """Their ranking, the rows to keep, and the shortfall. Errors add up most between a law and itself."""
+    ranking = jax.lax.top_k(squares.mean(0) * coefficients(waves) ** 2, ROWS * waves)[1]
+    errors, ends = at_ties * coefficients(waves), waves * np.arange(1, ROWS + 1)
+    mended = jnp.cumsum(errors[:, ranking], 1)
+    whole, early = (mended[:, np.ceil(share * ends).astype(int) - 1] for share in (1, EARLY))
+    dropped, last = abs(errors.sum(1, keepdims=True) - whole), abs(whole - early)
+    # The rarer laws, which the jury lacks, are like its worst.
+    row = jnp.append(jnp.maximum(dropped, last).max(0)[:-1] < tolerance / 2, True).argmax()
+    return (
+        ranking.reshape(ROWS, waves),
+        row + 1,
+        jnp.fmax(dropped[:, row].mean() / jnp.maximum(last[:, row].mean(), tolerance / 8), 1),
+    )

@@ -6,118 +6,138 @@ be if the columns were independent, so only the others are kept for both columns
 1/2 apart, and so do not overlap, are first moved to that distance.
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from .. import statistics
 from .._compiler import stored
+from .._contraction.batching import unless_idle
 from .._numerics import product
 from ..laws._base import Continuous
-from .integrals import Integral, Method, once_each
+from .features import Rows
+from .integrals import Integral, Method
 from .sums import CHUNK, by_halves
 
 STATISTICS = statistics.KendallTau | statistics.SpearmanRho
 
-# The sizes of a first lattice, and of one for rough laws.
-COARSE, FINE = 2**15, 2**18
+# The size of a first lattice.
+COARSE = 2**15
+# The rows of features that one pass over a lattice gives, and the most rows of terms that are kept.
+_ROWS_IN_A_PASS, ROWS = 3, 22
+# The share of the waves, and of the kept terms, whose sum is set beside the whole to show its error.
+EARLY = 7 / 8
 
 # The means of some cosines, and then those of the sines.
 Waves = Float[Array, "... waves"]
 
 
 class Series(eqx.Module):
-    """Its features are each column's mean and waves, and then the kept waves of both."""
+    """Its features are a row of waves for each column, and then rows for the kept terms. A mean ends each row."""
 
     # Where each column is 0, and the length in it that counts as 1.
     origin: Float[Array, "2"]
     unit: Float[Array, "2"]
     # Places among the terms, which run through b for each a, and through the positive b before the negative ones.
-    kept: Int[Array, " kept"]
-    # The number of frequencies for each column alone.
-    waves: int = eqx.field(static=True)
+    ranking: Int[Array, "rows waves"]
+    # How many of those rows are kept.
+    kept: Int[Array, ""]
+    # The terms that are dropped can share a sign, and add up to this many times the last that are kept.
+    shortfall: Float[Array, ""]
+    # Whether the first lattice will do for the likely laws.
+    smooth: Bool[Array, ""]
 
-    def features(self, law: Continuous, nodes: int) -> tuple[Float[Array, " features"], Float[Array, " features"]]:
+    def features(
+        self, law: Continuous, nodes: int
+    ) -> tuple[Float[Array, "rows width"], Float[Array, "rows width"]]:
         """With their errors, which show on half the lattice, without the quickest waves or the last terms."""
+        moments, halves, mass = self._sums(law, nodes)
+        (means, squares), count = moments.reshape(2, 2), self.ranking.shape[1]
+        turns = waves_at(_phases(self._rates, *means))
 
-        def at_nodes(y: Float[Array, "nodes ..."]) -> Float[Array, "nodes sums"]:
-            t = (y.reshape(-1, 2) - self.origin) / self.unit
-            return jnp.hstack([t, t**2, *map(waves_at, self._phases(*t.T))])
-
-        halves, masses = by_halves(law, at_nodes, nodes)
-        means, squares, _ = jnp.split(halves.sum(0), [2, 4])
-
-        def laid_out(sums: Array, share: float) -> Array:
-            _, *about_origin = jnp.split(sums, 4 + 2 * self.waves * np.arange(3))
-            u, v, both = map(_less, about_origin, map(waves_at, self._phases(*means)))
-            early = np.tile(np.arange(len(self.kept)) < share * len(self.kept), 2)
-            both = jnp.where(early, both, self._as_if_independent(u, v))
-            own, joint = (_faded(each, share * self.waves) for each in (frequencies(self.waves), self._kept_pairs))
-            return jnp.hstack([means[0], u * own, means[1], v * own, both * joint.prod(0)])
+        def laid_out(about_origin: Waves, share: float) -> Array:
+            own, both = jnp.split(_less(about_origin, turns), [2])
+            apart = _as_if_independent(own[0], own[1], self.ranking)
+            late = np.tile(np.arange(self.ranking.size).reshape(-1, count), 2) >= share * self.kept * count
+            both += jnp.where(late, self.shortfall * (apart - both), 0)
+            faded = jnp.vstack([own, both]) * _faded(self._rates, share * count).prod(1)
+            kept = np.arange(2 + ROWS)[:, None] < 2 + self.kept
+            return jnp.column_stack([jnp.where(kept, faded, 0), jnp.pad(means, (0, ROWS))])
 
         values = laid_out(halves.sum(0), 1)
-        # The unit was made for the likely laws, and a rare one can be much wider.
-        fits = (squares - means**2 < 1 / 16).all()
-        return jnp.where(fits, values, jnp.nan), laid_out(halves[0] / masses[0], 7 / 8) - values
+        # The unit was made for the likely laws. A square wave shows whether a rare one spills out of it.
+        within = product("cw,w->c", values[:2, :count], 4 * (-1) ** np.arange(count) / frequencies(count))
+        fits = ((within > 0.85) & (squares - means**2 < 1 / 4)).all()
+        return jnp.where(fits, values, jnp.nan), laid_out(halves[0] / mass, EARLY) - values
 
-    def combine(self, statistic: statistics.Elementary, first: Array, *others: Array) -> Array:
+    def combine(self, statistic: statistics.Elementary, first: Rows, *others: Rows) -> Array:
         if isinstance(statistic, statistics.KendallTau):
-            tau = self._signs(self._parts(first), self._parts(others[0]))
+            (second,) = others
+            tau = self._signs(first, [second[0], second[1]], lambda row: second[2 + row][:-1])
             return tau if statistic.variant == "a" else jnp.append(tau, jnp.ones(2))
-        u, v = others
-        return 3 * self._signs(self._parts(first), [u, v, self._as_if_independent(u[1:], v[1:])])
+        u, v = others[0][0], others[1][1]
+        return 3 * self._signs(first, [u, v], lambda row: _as_if_independent(u[:-1], v[:-1], self.ranking[row]))
 
     def method(self, statistic: statistics.Elementary, tolerance: float) -> Method:
         """For the queries that are not interpolated. It costs about as much as a grid of 300 by 300."""
 
         def integrate(laws: Sequence[Continuous]) -> Integral:
-            features = once_each(lambda law: self.features(law, COARSE), laws)
-            slots = list(zip(features, columns(statistic, self.waves)))
+            slots = [self.features(law, COARSE) for law in laws]
             value, rough = (
-                self.combine(statistic, *((values + share * errors)[own] for (values, errors), own in slots))
-                for share in (0, 1)
+                self.combine(statistic, *(values + share * errors for values, errors in slots)) for share in (0, 1)
             )
             return Integral.of(value, abs(rough - value).sum() / tolerance)
 
         return Method(integrate, 128 * COARSE, 16 * CHUNK, shares_work=True)
 
-    def _signs(self, first: list[Array], second: list[Array]) -> Float[Array, ""]:
-        """The mean product of the signs of two pairs' differences."""
-        gaps = (jnp.clip(x[0] - y[0], -0.5, 0.5) for x, y in zip(first[:2], second))
-        about_means = [_less(x[1:], y[1:]) for x, y in zip(first[:2], second)] + [_less(first[2], second[2])]
-        u, v, both = map(_less, about_means, stored([waves_at(-each) for each in self._phases(*gaps)]))
-        coefficients = jnp.asarray(-8 / pairs(self.waves).prod(0), float)
-        positive, negative = coefficients.at[self.kept].set(0).reshape(self.waves, 2, -1).swapaxes(0, 1)
-        cosines, sines = jnp.split(u, 2)
-        rest = [product("a,ab->b", cosines, negative + positive), product("a,ab->b", sines, negative - positive)]
-        return (both[: len(self.kept)] * coefficients[self.kept]).sum() + (jnp.hstack(rest) * v).sum()
+    def _sums(self, law: Continuous, nodes: int) -> tuple[Float[Array, "4"], Float[Array, "2 rows waves"], Array]:
+        """The columns' means and mean squares, each half lattice's part of the waves, and the first one's mass."""
 
-    def _as_if_independent(self, u: Waves, v: Waves) -> Waves:
-        row, negative, column = jnp.unravel_index(self.kept, (self.waves, 2, self.waves))
-        reversed_sines = (2 * negative - 1) * v[self.waves + column]
-        return _less(u[jnp.append(row, self.waves + row)], jnp.append(v[column], reversed_sines))
+        def one_pass(rates: Float[Array, "rows 2 waves"]) -> tuple[Array, Array]:
+            def at_nodes(y: Float[Array, "nodes ..."]) -> Float[Array, "nodes sums"]:
+                t = (y.reshape(-1, 2) - self.origin) / self.unit
+                return jnp.hstack([t, t**2, *(waves_at(_phases(row, *t.T)) for row in rates)])
+
+            return by_halves(law, at_nodes, nodes)
+
+        needed = np.arange(0, 2 + ROWS, _ROWS_IN_A_PASS) < 2 + self.kept
+        passes = needed, self._rates.reshape(len(needed), _ROWS_IN_A_PASS, 2, -1)
+        sums, masses = jax.lax.map(lambda each: unless_idle(each[0], one_pass, each[1]), passes)
+        return sums[0, :, :4].sum(0), sums[..., 4:].swapaxes(0, 1).reshape(2, 2 + ROWS, -1), masses[0, 0]
+
+    def _signs(self, first: Rows, columns: list[Array], joint: Callable[[Array], Waves]) -> Float[Array, ""]:
+        """The mean product of the signs of two pairs' differences, or NaN where the waves cannot resolve it."""
+        count, rates, own = self.ranking.shape[1], self._rates, [first[0], first[1]]
+        gaps = [jnp.clip(x[-1] - y[-1], -0.5, 0.5) for x, y in zip(own, columns)]
+        about_means = [_less(x[:-1], y[:-1]) for x, y in zip(own, columns)]
+
+        def moved(waves: Waves, row: ArrayLike) -> Waves:
+            return _less(waves, stored(waves_at(-_phases(rates[row], *gaps))))
+
+        def add(row: Array, total: Array) -> Array:
+            both = moved(_less(first[2 + row][:-1], joint(row)), 2 + row)
+            return total + product("w,w->", both[:count], coefficients(count)[self.ranking[row]])
+
+        kept = jnp.where(np.arange(ROWS)[:, None] < self.kept, 0, coefficients(count)[self.ranking])
+        positive, negative = coefficients(count).at[self.ranking].set(kept).reshape(count, 2, -1).swapaxes(0, 1)
+        (cosines, sines), v = jnp.split(moved(about_means[0], 0), 2), moved(about_means[1], 1)
+        rest = [product("a,ab->b", cosines, negative + positive), product("a,ab->b", sines, negative - positive)]
+        total = jax.lax.fori_loop(0, self.kept, add, (jnp.hstack(rest) * v).sum())
+        # Laws that are narrower than the quickest wave, and nearer than it too, would pass for tied.
+        blurred = [(each[count - 4] > 0.1) & (2 * count * abs(gap) < 1) for each, gap in zip(about_means, gaps)]
+        return jnp.where(functools.reduce(jnp.logical_or, blurred), jnp.nan, total)
 
     @property
-    def _kept_pairs(self) -> Float[Array, "2 kept"]:
-        return jnp.asarray(pairs(self.waves), float)[:, self.kept]
-
-    def _phases(self, d: Array, e: Array) -> list[Array]:
-        (a, b), own, d, e = self._kept_pairs, frequencies(self.waves), d[..., None], e[..., None]
-        return [d * own, e * own, a * d + b * e]
-
-    def _parts(self, features: Array) -> list[Array]:
-        return jnp.split(features, (1 + 2 * self.waves) * np.arange(1, 3))
-
-
-def columns(statistic: statistics.Elementary, waves: int) -> list[slice]:
-    """The features that each slot needs."""
-    own = 1 + 2 * waves
-    if isinstance(statistic, statistics.SpearmanRho):
-        return [slice(None), slice(own), slice(own, 2 * own)]
-    return [slice(None)] * 2
+    def _rates(self) -> Float[Array, "rows 2 waves"]:
+        """Each wave's a and b."""
+        count = self.ranking.shape[1]
+        both = jnp.asarray(pairs(count), float)[:, self.ranking].swapaxes(0, 1)
+        return jnp.vstack([np.eye(2)[..., None] * frequencies(count), both])
 
 
 def frequencies(waves: int) -> np.ndarray:
@@ -130,7 +150,22 @@ def pairs(waves: int) -> np.ndarray:
     return np.reshape(np.meshgrid(own, [own, -own], indexing="ij"), (2, -1))
 
 
-def _faded(rates: Array | np.ndarray, waves: float) -> Waves:
+def coefficients(waves: int) -> Float[Array, " terms"]:
+    return jnp.asarray(-8 / pairs(waves).prod(0), float)
+
+
+def _phases(rates: Float[Array, "... 2 waves"], d: Array, e: Array) -> Array:
+    return rates[..., 0, :] * d[..., None] + rates[..., 1, :] * e[..., None]
+
+
+def _as_if_independent(u: Waves, v: Waves, terms: Int[Array, "... terms"]) -> Waves:
+    count = len(u) // 2
+    row, negative, column = jnp.unravel_index(terms, (count, 2, count))
+    reversed_sines = (2 * negative - 1) * v[count + column]
+    return _less(u[jnp.append(row, count + row, -1)], jnp.append(v[column], reversed_sines, -1))
+
+
+def _faded(rates: Array, waves: float) -> Waves:
     """Factors that fall to 0 after this many waves. A sudden end would make the series ring everywhere."""
     return jnp.tile(jnp.sin(np.pi / 2 * jnp.clip((2 * waves + 1 - abs(rates) / np.pi) / 8, 0, 1)), 2)
 
