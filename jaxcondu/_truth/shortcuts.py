@@ -76,7 +76,6 @@ def _read(ladder: Ladder, surrogate: Surrogate) -> tuple[Float[Array, "queries o
 
 def _first_to_vouch(patches: Patch, places: Float[Array, "points numbers"], most: int) -> Int[Array, " points"]:
     """Each point's patch, or the number of them if it has none."""
-
     count = len(patches.reach)
 
     def ask(index: Array, choices: Int[Array, " points"]) -> Int[Array, " points"]:

@@ -19,6 +19,7 @@ from .trials import Panel, allowed_error, judge_of
 _WORTH_A_SURROGATE = 2**28
 # The most anchors in a patch, by the number of variables.
 _ANCHORS = {1: 256, 2: 1024, 3: 1536, 4: 2048, 5: 2048, 6: 2048}
+# The most patches.
 _PATCHES = 12
 
 
@@ -44,7 +45,7 @@ class _Progress(NamedTuple):
 
     @property
     def excess(self) -> Float[Array, ""]:
-        """The points that are left may have half of the error that is."""
+        """The points that are left may use half of the allowance that remains."""
         return jnp.maximum((0.8 - self.doubt) / (2 * self.wanted.mean()), 1)
 
 
@@ -96,17 +97,14 @@ def _patched(ladder: Ladder, form: Expansion, summaries: Sequence[Array], count:
         patch, error = fit(
             region, own.anchors, shares, own.values, lambda miss: judge(miss + errors), progress.excess, width
         )
-        taken = wanted & map_batches(
-            lambda some: patch.vouches(some.T), places.T, ladder.budget.capacity(count, 256)
-        )
+        most = ladder.budget.capacity(count, 256)
+        taken = wanted & map_batches(lambda some: patch.vouches(some.T), places.T, most)
         success, left = taken.sum() / target.sum(), (wanted & ~taken).mean()
-        # Anchors that are closer together may do better.
-        bite = jnp.where(success < 0.5, target.mean() / 3, jnp.where(first, left / 2, bite))
-        go_on = jnp.minimum(left, bite) > least
-        return (
-            _Progress(go_on, wanted & ~taken, bite, patch.kernel.width, doubt + taken.mean() * error),
-            panel,
-        ), patch
+        # After a failure, anchors that are closer together may do better.
+        bite = jnp.where(success >= 0.5, jnp.where(first, left / 2, bite), target.mean() / 3)
+        doubt += taken.mean() * error
+        after = _Progress(jnp.minimum(left, bite) > least, wanted & ~taken, bite, patch.kernel.width, doubt)
+        return (after, panel), patch
 
     def step(state: tuple[_Progress, Panel], index: Array) -> tuple[tuple[_Progress, Panel], Patch]:
         after, patch = unless_idle(go_on := state[0].go_on, lay, *state, index == 0)
