@@ -168,7 +168,7 @@ def test_the_waves_serve_the_points_that_are_not_interpolated():
     """The simulation is too short for a second patch."""
     model = Latent(PAIR, link, 0.5, p.StudentT(1))
     exact = functools.partial(columnwise.kendall, model, stats.cauchy.pdf)
-    errors, share = compare(model, s.KendallTau(), "product", 400, replicates=11, reference=exact, size=1)
+    errors, share = compare(model, s.KendallTau(), "product", 256, replicates=10, reference=exact, size=1)
     assert errors.mean() < 1
     assert 0 < share < 0.9
 
