@@ -67,7 +67,7 @@ def surrogate_for(ladder: Ladder, queries: int) -> Surrogate | None:
     fewest = max(4 * count, count**3 / (4 * floats), _WORTH_A_SURROGATE / floats)
     if count < min(256 if numbers <= 3 else 1024, form.most_anchors) or queries < fewest:
         return None
-    # A further patch may fail, so it must promise more. A posterior's hard points take several times the usual work.
+    # A further patch may fail, so it must promise more. A posterior's hard points take larger rules.
     least = (fewest + 6 * count**3 / floats) / (queries * form.slots * (4 if ladder.problem.shared else 1))
     return jax.lax.stop_gradient(_patched(ladder, form, summaries, count, least))
 
