@@ -191,8 +191,8 @@ def fit(
     accepted = errors[best] <= limits[:, None]
     doubts = jnp.where(accepted, shares * errors[best], 0).sum(1) / jnp.maximum((accepted * shares).sum(1), 1e-9)
     chosen = jnp.maximum((doubts <= 0.6 * excess).sum() - 1, 0)
-    # Errors can grow quickly towards an anchor that is refused, unless it only just is.
-    clearance = jnp.where(accepted[jnp.maximum(chosen, 1)], jnp.inf, distances).min(1) / 2
+    # Errors can grow quickly towards an anchor that is refused, unless its own is under 4.
+    clearance = jnp.where(accepted[jnp.maximum(chosen, 2)], jnp.inf, distances).min(1) / 2
     reach = jnp.where(accepted[chosen], jnp.minimum(clearance, 1e-6 * width**2 - closeness[:, -1]), 0)
     return Patch(region, anchors, reach, take(kernels, best), plane, coefficients[best]), doubts[chosen]
 
