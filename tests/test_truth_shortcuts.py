@@ -166,7 +166,7 @@ def test_further_patches_take_the_points_where_a_mean_climbs_in_steps():
 @pytest.mark.exhaustive
 def test_the_waves_serve_the_points_that_are_not_interpolated():
     """The simulation is too short for a second patch."""
-    model = Latent(PAIR, link, 0.5, p.StudentT(1))
+    model = Latent(PAIR, link, 0.3, p.StudentT(1))
     exact = functools.partial(columnwise.kendall, model, stats.cauchy.pdf)
     errors, share = compare(model, s.KendallTau(), "product", 256, replicates=10, reference=exact, size=1)
     assert errors.mean() < 1
