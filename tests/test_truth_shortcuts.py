@@ -164,13 +164,19 @@ def test_further_patches_take_the_points_where_a_mean_climbs_in_steps():
 
 
 @pytest.mark.exhaustive
-def test_the_waves_serve_the_points_that_are_not_interpolated():
-    """The simulation is too short for a second patch."""
-    model = Latent(PAIR, link, 0.3, p.StudentT(1))
-    exact = functools.partial(columnwise.kendall, model, stats.cauchy.pdf)
-    errors, share = compare(model, s.KendallTau(), "product", 256, replicates=10, reference=exact, size=1)
+def test_the_waves_serve_the_points_that_are_not_interpolated(monkeypatch):
+    def no_patch(patches, places, _):
+        return jnp.full(len(places), len(patches.reach))
+
+    monkeypatch.setattr(shortcuts, "_first_to_vouch", no_patch)
+    errors, share = compare(Latent(PAIR, link, 0.5, p.StudentT(1)), s.KendallTau(), "product", 200, n=20_000)
     assert errors.mean() < 1
-    assert 0 < share < 0.9
+    assert share == 0
+
+
+def every_wave():
+    ranking = np.argsort(-abs(waves.coefficients(16)))[: 16 * waves.ROWS].reshape(-1, 16)
+    return waves.Series(*map(jnp.asarray, ([0.0, 0], [1.0, 1], [0.5, 0.5], ranking, waves.ROWS, 1.0, True)))
 
 
 def test_the_waves_refuse_laws_that_they_would_mistake_for_tied():
@@ -178,11 +184,21 @@ def test_the_waves_refuse_laws_that_they_would_mistake_for_tied():
         law = cu.laws.Gaussian(jnp.zeros(2), spread * jnp.array([[1, 0], [0.3, 1]]))
         return series.combine(s.KendallTau(), *[series.features(law, 4096)[0]] * 2)[0]
 
-    ranking = np.argsort(-abs(waves.coefficients(16)))[: 16 * waves.ROWS].reshape(-1, 16)
-    series = waves.Series(*map(jnp.asarray, ([0.0, 0], [1.0, 1], ranking, waves.ROWS, 1.0, True)))
+    series = every_wave()
     wide, narrow = jax.jit(jax.vmap(tau))(jnp.array([0.08, 0.002]))
     np.testing.assert_allclose(wide, 2 / np.pi * np.arctan(0.3), atol=1e-3)
     assert np.isnan(narrow)
+
+
+def test_the_waves_refuse_laws_that_would_overlap_once_moved_closer():
+    def tau(deviation):
+        laws = (cu.laws.Gaussian(jnp.array([at, 0.3 * at]), deviation * jnp.eye(2)) for at in (0.0, 2.0))
+        return series.combine(s.KendallTau(), *(series.features(law, 4096)[0] for law in laws))[0]
+
+    series = every_wave()
+    narrow, wide = jax.jit(jax.vmap(tau))(jnp.array([0.08, 0.2]))
+    np.testing.assert_allclose(narrow, 1, atol=5e-3)
+    assert np.isnan(wide)
 
 
 @pytest.mark.exhaustive

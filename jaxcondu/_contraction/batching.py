@@ -89,8 +89,7 @@ def map_pending(
     """
     if pending is None:
         return map_tiles(function, items, most)
-    tiles = functools.partial(map_tiles, lambda item: unless_idle(item[1], function, item[0]), most=most)
-    return pending_first(tiles, items, pending, size)
+    return map_pending_batches(lambda tile, _: map_tiles(function, tile, most), items, pending, most, size)
 
 
 def map_pending_batches(
@@ -101,21 +100,11 @@ def map_pending_batches(
     size: Int[Array, " items"] | None = None,
 ) -> PyTree:
     """`map_pending` for a function of a batch of items, and of which of them are pending."""
-    batches = functools.partial(map_batches, lambda batch: unless_idle(batch[1], function, *batch), most=most)
-    return pending_first(batches, items, pending, size)
-
-
-def pending_first(
-    function: Callable[[tuple[PyTree, Bool[Array, " items"]]], PyTree],
-    items: PyTree,
-    pending: Bool[Array, " items"],
-    size: Int[Array, " items"] | None = None,
-) -> PyTree:
-    """`function((items, pending))` in an order that begins with the pending items, and then put back in theirs."""
     # Others that share a tile with pending items stand in for one of them, so that they add no work.
     first = jnp.argmax(pending)
     order = argsort_bits(jnp.where(pending, 1 if size is None else size + 1, 0).astype(jnp.int32))[::-1]
-    results = function((take(items, jnp.where(pending[order], order, first)), pending[order]))
+    gathered = take(items, jnp.where(pending[order], order, first)), pending[order]
+    results = map_batches(lambda batch: unless_idle(batch[1], function, *batch), gathered, most)
     return take(results, jnp.zeros_like(order).at[order].set(jnp.arange(len(order))))
 
 

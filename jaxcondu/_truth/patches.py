@@ -26,7 +26,9 @@ _KERNELS_ON_A_LINE = [(2.0**power, False) for power in range(-5, 2)]
 # An anchor vouches for the points that are as near as this many other anchors, if their errors are all small.
 _NEIGHBOURS = 8
 # The errors to put up with in rare places, over the one that is allowed on average.
-_EXCESSES = (1, 2, 4, 8, 16, 32)
+_EXCESSES = (1, 2, 4, 8)
+# One anchor that is further out than this shows a feature that its neighbours may have missed by chance.
+_WORST = 16
 
 
 class Frame(NamedTuple):
@@ -91,23 +93,22 @@ class Ball(NamedTuple):
 class Patch(NamedTuple):
     """One set of anchors, and the interpolation between them."""
 
-    # It vouches for no point outside.
+    # It vouches for the points in here that it reaches.
     region: Ball
     anchors: Float[Array, "numbers anchors"]
-    # Each anchor vouches for the points whose squared distance from it is below this.
+    # Each anchor reaches the points whose squared distance from it is below this.
     reach: Float[Array, " anchors"]
     kernel: Kernel
     # The kernels interpolate what a plane leaves over.
     plane: Float[Array, "rows numbers+1 width"]
     coefficients: Float[Array, "rows anchors width"]
 
-    def vouches(self, places: Float[Array, "numbers points"]) -> Bool[Array, " points"]:
+    def reaches(self, places: Float[Array, "numbers points"]) -> Bool[Array, " points"]:
         def margins(some: tuple[Array, Array]) -> Float[Array, "points some"]:
             anchors, reach = some
             return reach - squared_distances(places, anchors)
 
-        near = stored(shortened(jnp.maximum, margins, (self.anchors, self.reach), axis=-1)).max(1) > 0
-        return near & self.region.holds(places)
+        return stored(shortened(jnp.maximum, margins, (self.anchors, self.reach), axis=-1)).max(1) > 0
 
     def bases(self, places: Float[Array, "numbers points"]) -> tuple[Array, Array]:
         """What `Interpolated` needs of each point."""
@@ -175,14 +176,13 @@ def fit(
 
         def solve(rest: Float[Array, "anchors width"]) -> tuple[Array, Array]:
             coefficients = cho_solve((root, True), rest)
-            # The first term is rounding, which a fresh point meets too.
-            return coefficients, product("ab,bw->aw", gram, coefficients) - rest - coefficients / precisions[
-                :, None
-            ]
+            # A fresh point meets this too.
+            rounding = product("ab,bw->aw", gram, coefficients) - rest
+            return coefficients, rounding - coefficients / precisions[:, None]
 
         coefficients, misses = jax.lax.map(lambda row: unless_idle(row != 0, solve, row), rest)
-        errors = judge(misses.swapaxes(0, 1))[neighbours].mean(1)
-        return coefficients, jnp.nan_to_num(errors, nan=jnp.inf)
+        errors = jnp.nan_to_num(judge(misses.swapaxes(0, 1)), nan=jnp.inf)[neighbours]
+        return coefficients, jnp.where(errors.max(1) <= _WORST, errors.mean(1), jnp.inf)
 
     limits = jnp.array(_EXCESSES)
     widths, separable = map(jnp.array, zip(*(_KERNELS if len(anchors) > 1 else _KERNELS_ON_A_LINE)))
@@ -192,7 +192,7 @@ def fit(
     doubts = jnp.where(accepted, shares * errors[best], 0).sum(1) / jnp.maximum((accepted * shares).sum(1), 1e-9)
     chosen = jnp.maximum((doubts <= 0.6 * excess).sum() - 1, 0)
     # Errors can grow quickly towards an anchor that is refused, unless its own is under 4.
-    clearance = jnp.where(accepted[jnp.maximum(chosen, 2)], jnp.inf, distances).min(1) / 2
+    clearance = jnp.where(accepted[chosen] | (errors[best] <= 4), jnp.inf, distances).min(1) / 2
     reach = jnp.where(accepted[chosen], jnp.minimum(clearance, 1e-6 * width**2 - closeness[:, -1]), 0)
     return Patch(region, anchors, reach, take(kernels, best), plane, coefficients[best]), doubts[chosen]
 

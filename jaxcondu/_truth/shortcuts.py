@@ -83,7 +83,7 @@ def _first_to_vouch(patches: Patch, places: Float[Array, "points numbers"], most
 
         def vouched() -> Bool[Array, " points"]:
             pending = (choices == count) & patch.region.holds(places.T)
-            return pending & map_pending_batches(lambda some, _: patch.vouches(some.T), places, pending, most)
+            return pending & map_pending_batches(lambda some, _: patch.reaches(some.T), places, pending, most)
 
         return jnp.where(unless_idle(patches.reach[index] > 0, vouched), index, choices)
 

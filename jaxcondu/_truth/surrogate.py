@@ -13,7 +13,7 @@ from .expansions import expansion
 from .features import Expansion
 from .ladder import Ladder
 from .patches import Ball, Frame, Patch, choose_anchors, fit
-from .trials import Panel, allowed_error, judge_of
+from .trials import Panel, allowed_error, judge_of, likely_means
 
 # Quadrature that holds fewer floats than this, over all the queries, takes less time than a surrogate.
 _WORTH_A_SURROGATE = 2**28
@@ -53,7 +53,7 @@ def surrogate_for(ladder: Ladder, queries: int) -> Surrogate | None:
     """One that would save time at this many queries, distributed like the ladder's."""
     # A posterior's first rule is often too small.
     floats = ladder.methods[: 1 + ladder.problem.shared][-1].floats
-    if queries * floats < _WORTH_A_SURROGATE or ladder.summary(ladder.example) is None:
+    if ladder.summary(ladder.example) is None:
         return None
     form = expansion(ladder)
     groups = form.groups(ladder.points)
@@ -83,24 +83,25 @@ def _patched(ladder: Ladder, form: Expansion, summaries: Sequence[Array], count:
     fitted = form.suit(take(points, chosen), shares)
 
     @jax.jit
-    def survey(wanted: Bool[Array, " likely"]) -> tuple[Panel, Array, Array]:
+    def survey(wanted: Bool[Array, " likely"], first: Bool[Array, ""]) -> tuple[Panel, Array, Array]:
         chosen, shares = choose(wanted)
-        values, errors = form.features(fitted, take(points, chosen))
-        # The anchors stand in no order, so with their neighbours in the list they make likely tuples.
-        means = form.means(fitted, [jnp.roll(values, slot, 0) for slot in range(form.slots)])
-        return Panel(places[:, chosen], values, allowed_error(ladder, means, shares)), errors, shares
+        anchors, (values, errors) = places[:, chosen], form.features(fitted, take(points, chosen))
+        allowed = unless_idle(
+            first, lambda: allowed_error(ladder, likely_means(form, fitted, likely, anchors, values))
+        )
+        return Panel(anchors, values, allowed), errors, shares
 
     def lay(progress: _Progress, panel: Panel, first: Bool[Array, ""]) -> tuple[tuple[_Progress, Panel], Patch]:
         _, wanted, bite, width, doubt = progress
         region = Ball.holding(bite / wanted.mean(), places, wanted)
-        own, errors, shares = survey(target := wanted & region.holds(places))
+        own, errors, shares = survey(target := wanted & region.holds(places), first)
         panel = jax.tree.map(functools.partial(jnp.where, first), own, panel)
         judge = judge_of(form, fitted, likely, own, panel)
         patch, error = fit(
             region, own.anchors, shares, own.values, lambda miss: judge(miss + errors), progress.excess, width
         )
         most = ladder.budget.capacity(count, 256)
-        taken = wanted & map_batches(lambda some: patch.vouches(some.T), places.T, most)
+        taken = target & map_batches(lambda some: patch.reaches(some.T), places.T, most)
         success, left = taken.sum() / target.sum(), (wanted & ~taken).mean()
         # After a failure, anchors that are closer together may do better.
         bite = jnp.where(success >= 0.5, jnp.where(first, left / 2, bite), target.mean() / 3)
@@ -114,7 +115,7 @@ def _patched(ladder: Ladder, form: Expansion, summaries: Sequence[Array], count:
         return state, patch._replace(reach=reach)
 
     start = _Progress(jnp.array(True), everywhere, jnp.ones(()), typical, jnp.zeros(()))
-    nobody = jax.tree.map(jnp.zeros_like, survey.eval_shape(everywhere)[0])
+    nobody = jax.tree.map(jnp.zeros_like, survey.eval_shape(everywhere, start.go_on)[0])
     # With more slots, few queries would have the same patches in all of them.
     most = min(_PATCHES, ladder.budget.capacity(4 * nobody.values.size)) if form.portable and form.slots <= 3 else 1
     (end, _), patches = jax.lax.scan(step, (start, nobody), jnp.arange(most))

@@ -16,8 +16,8 @@ from .ladder import Ladder, Points
 from .patches import squared_distances
 from .rules import lattice, transported
 
-# The tuples in which each anchor's features are judged.
-_TRIALS = 8
+# The tuples in which each anchor's features are judged, and the likely ones that they are chosen from.
+_TRIALS, _TUPLES = 8, 2048
 
 
 class Panel(NamedTuple):
@@ -59,39 +59,46 @@ def _partners(
 
     The first trial is on the diagonal, where narrow laws are the most sensitive to errors.
     """
-    count, (first, *others) = anchors.shape[1], (slot[:, :2048] for slot in likely)
+    count, (first, *others) = anchors.shape[1], likely
     if not others:
         return jnp.zeros((1, 0, count), int)
-    near = jax.lax.top_k(-squared_distances(anchors, first), _TRIALS - 1)[1].T
-    barred = jnp.where(jnp.isfinite(panel.values).all((1, 2)), 0, jnp.inf)
-    rounded = [count + (squared_distances(slot, panel.anchors) + barred).argmin(1) for slot in others]
+    near = jax.lax.top_k(-squared_distances(anchors, first[:, :_TUPLES]), _TRIALS - 1)[1].T
+    rounded = (count + _nearest(slot, panel.anchors, panel.values) for slot in others)
     return jnp.stack([jnp.vstack([jnp.arange(count), slot[near]]) for slot in rounded], 1)
 
 
-def allowed_error(
-    ladder: Ladder, means: Float[Array, "anchors outputs"], shares: Array
-) -> Float[Array, " outputs"]:
+def likely_means(
+    form: Expansion, fitted: PyTree, likely: Sequence[Float[Array, "numbers points"]], anchors: Array, values: Array
+) -> Float[Array, "tuples outputs"]:
+    """m at likely tuples, with each point moved to an anchor."""
+    return form.means(fitted, [values[_nearest(slot, anchors, values)] for slot in likely])
+
+
+def _nearest(likely: Float[Array, "numbers points"], anchors: Array, values: Array) -> Int[Array, " tuples"]:
+    """Among the anchors whose features are known."""
+    barred = jnp.where(jnp.isfinite(values).all((1, 2)), 0, jnp.inf)
+    return (squared_distances(likely[:, :_TUPLES], anchors) + barred).argmin(1)
+
+
+def allowed_error(ladder: Ladder, means: Float[Array, "tuples outputs"]) -> Float[Array, " outputs"]:
     # A rule for a user's h has errors of this size itself.
     tolerance = ladder.accuracy.tolerance * (1 if ladder.problem.estimates_error else 3)
     rounding = 32 * jnp.finfo(jnp.float32).eps * jnp.nanmean(abs(means), 0).max() + jnp.finfo(means.dtype).tiny
-    return tolerance * _size_of_h(ladder, means, shares) + rounding
+    return tolerance * _size_of_h(ladder, means) + rounding
 
 
-def _size_of_h(ladder: Ladder, means: Float[Array, "anchors outputs"], shares: Float[Array, " anchors"]) -> Array:
+def _size_of_h(ladder: Ladder, means: Float[Array, "tuples outputs"]) -> Array:
     """For each output, how much m varies between likely points, or h about m if that is more."""
 
-    def mean(values: Array, shares: Array) -> Array:
-        weights = jnp.where(jnp.isfinite(values), shares[:, None], 0)
-        return (weights * jnp.nan_to_num(values)).sum(0) / weights.sum(0)
-
-    def deviation(values: Array, shares: Array) -> Array:
-        return mean(abs(values - mean(values, shares)), shares)
+    def deviation(values: Array) -> Array:
+        values = jnp.where(jnp.isfinite(values), values, jnp.nan)
+        return jnp.nanmean(abs(values - jnp.nanmean(values, 0)), 0)
 
     def within(points: Points) -> Array:
         slots = [transported(law, *lattice(4096, ladder.problem.dimension)) for law in ladder.laws(points)]
         keys = jax.random.split(jax.random.key(0), ladder.part.order)
         draws = [jax.random.choice(key, y, (32,), p=abs(p)) for key, (y, p) in zip(keys, itertools.cycle(slots))]
         values = jax.vmap(ladder.part.h)(*(y.reshape(-1, *ladder.problem.row) for y in draws))
-        return deviation(values.reshape(32, -1), jnp.ones(32))
+        return deviation(values.reshape(32, -1))
 
-    return jnp.fmax(2 * deviation(means, shares), jnp.median(jax.vmap(within)(take(ladder.points, slice(15))), 0))
+    return jnp.fmax(2 * deviation(means), jnp.median(jax.vmap(within)(take(ladder.points, slice(15))), 0))

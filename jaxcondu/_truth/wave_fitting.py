@@ -49,13 +49,13 @@ def series_expansion(
         offsets = jax.random.uniform(jax.random.key(0), shares.shape)
         means, draws, roughness = each(lambda point, offset: _survey(nodes(point), offset), anchors, offsets)
         shares = jnp.where(jnp.isfinite(means).all(1), shares, 0)
-        unit = jax.vmap(functools.partial(_unit, shares=shares, tolerance=tolerance), -1)(means, draws)
+        unit, apart = jax.vmap(functools.partial(_unit, shares=shares, tolerance=tolerance), -1)(means, draws)
         jury = anchors[_likely(shares, _JURY)]
         squares, at_ties = each(lambda point: _dependence(nodes(point), unit, waves), jury, most=1)
         terms = _terms(squares, at_ties, waves, tolerance)
         smooth = jnp.nansum(shares * roughness) < tolerance / 2
         # The series cannot count ties, so at an atom it is made to give NaN.
-        return Series(origin, jnp.where(has_no_atoms(typical), unit, jnp.nan), *terms, smooth)
+        return Series(origin, jnp.where(has_no_atoms(typical), unit, jnp.nan), apart, *terms, smooth)
 
     def features(series: Series, points: Sequence[Array]) -> Features:
         def on(size: int) -> Callable[[], tuple[Array, Array]]:
@@ -88,18 +88,22 @@ def _likely(weights: Float[Array, " items"], count: int, offset: ArrayLike = 0.5
 
 def _unit(
     means: Float[Array, " anchors"], draws: Float[Array, "anchors draws"], shares: Array, tolerance: float
-) -> Float[Array, ""]:
-    """The shortest in which nearly all differences in a column keep their signs."""
+) -> tuple[Float[Array, ""], Float[Array, ""]]:
+    """The shortest in which nearly all differences in a column keep their signs, and the best `Series.apart`.
+
+    That is above 1/2 for heavy-tailed noise, whose far posteriors keep some mass near the prior's centre.
+    """
     partners = _likely(shares, 4 * len(means)).reshape(4, -1)
     strays, gaps = draws - means[:, None], (means - means[partners])[..., None]
     noise = stored(strays - jnp.stack([jnp.roll(strays[each], 1 + turn, 1) for turn, each in enumerate(partners)]))
 
-    def error(unit: Array) -> Float[Array, ""]:
-        seen = jnp.clip(gaps, -unit / 2, unit / 2) + noise
+    def error(unit: Array, apart: Array) -> Float[Array, ""]:
+        seen = jnp.clip(gaps, -apart * unit, apart * unit) + noise
         return 2 * (((seen * (gaps + noise) < 0) | (abs(seen) > unit)).mean((0, 2)) * shares).sum()
 
-    units = jnp.nanmean(abs(strays)) * 2 ** np.arange(2.5, 7.5, 0.25)
-    return units[(jax.lax.map(error, units[:-1]) > tolerance / 10).sum()]
+    units, aparts = jnp.nanmean(abs(strays)) * 2 ** np.arange(2.5, 7.5, 0.25), jnp.array([0.5, 0.6, 0.7, 0.8])
+    unit = units[(jax.lax.map(lambda unit: error(unit, aparts[0]), units[:-1]) > tolerance / 10).sum()]
+    return unit, aparts[jax.lax.map(functools.partial(error, unit), aparts).argmin()]
 
 
 def _dependence(nodes: Nodes, unit: Float[Array, "2"], waves: int) -> tuple[Array, Array]:

@@ -2,8 +2,8 @@
 
 Both change slowly with the point, even where a narrow law makes m change quickly. For |d| < 1 and |e| < 1,
 sign(d)·sign(e) = −Σ 8·cos(ad + be) / ab, over odd multiples a > 0 and b of π. Most terms are nearly what they would
-be if the columns were independent, so only the others are kept for both columns together. Laws that are more than
-1/2 apart, and so do not overlap, are first moved to that distance.
+be if the columns were independent, so only the others are kept for both columns together. Laws that are too far
+apart to overlap are first moved closer, so that their differences stay below 1.
 """
 
 import functools
@@ -43,6 +43,8 @@ class Series(eqx.Module):
     # Where each column is 0, and the length in it that counts as 1.
     origin: Float[Array, "2"]
     unit: Float[Array, "2"]
+    # The distance, in units, to which laws that are further apart are moved.
+    apart: Float[Array, "2"]
     # Places among the terms, which run through b for each a, and through the positive b before the negative ones.
     ranking: Int[Array, "rows waves"]
     # How many of those rows are kept.
@@ -62,9 +64,9 @@ class Series(eqx.Module):
 
         def laid_out(about_origin: Waves, share: float) -> Array:
             own, both = jnp.split(_less(about_origin, turns), [2])
-            apart = _as_if_independent(own[0], own[1], self.ranking)
+            independent = _as_if_independent(own[0], own[1], self.ranking)
             late = np.tile(np.arange(self.ranking.size).reshape(-1, count), 2) >= share * self.kept * count
-            both += jnp.where(late, self.shortfall * (apart - both), 0)
+            both += jnp.where(late, self.shortfall * (independent - both), 0)
             faded = jnp.vstack([own, both]) * _faded(self._rates, share * count).prod(1)
             kept = np.arange(2 + ROWS)[:, None] < 2 + self.kept
             return jnp.column_stack([jnp.where(kept, faded, 0), jnp.pad(means, (0, ROWS))])
@@ -113,7 +115,7 @@ class Series(eqx.Module):
     def _signs(self, first: Rows, columns: list[Array], joint: Callable[[Array], Waves]) -> Float[Array, ""]:
         """The mean product of the signs of two pairs' differences, or NaN where the waves cannot resolve it."""
         count, rates, own = self.ranking.shape[1], self._rates, [first[0], first[1]]
-        gaps = [jnp.clip(x[-1] - y[-1], -0.5, 0.5) for x, y in zip(own, columns)]
+        gaps = [jnp.clip(x[-1] - y[-1], -most, most) for x, y, most in zip(own, columns, self.apart)]
         about_means = [_less(x[:-1], y[:-1]) for x, y in zip(own, columns)]
 
         def moved(waves: Waves, row: ArrayLike) -> Waves:
@@ -125,12 +127,12 @@ class Series(eqx.Module):
 
         kept = jnp.where(np.arange(ROWS)[:, None] < self.kept, 0, coefficients(count)[self.ranking])
         positive, negative = coefficients(count).at[self.ranking].set(kept).reshape(count, 2, -1).swapaxes(0, 1)
-        (cosines, sines), v = jnp.split(moved(about_means[0], 0), 2), moved(about_means[1], 1)
+        u, v = (moved(waves, column) for column, waves in enumerate(about_means))
+        cosines, sines = jnp.split(u, 2)
         rest = [product("a,ab->b", cosines, negative + positive), product("a,ab->b", sines, negative - positive)]
         total = jax.lax.fori_loop(0, self.kept, add, (jnp.hstack(rest) * v).sum())
-        # Laws that are narrower than the quickest wave, and nearer than it too, would pass for tied.
-        blurred = [(each[count - 4] > 0.1) & (2 * count * abs(gap) < 1) for each, gap in zip(about_means, gaps)]
-        return jnp.where(functools.reduce(jnp.logical_or, blurred), jnp.nan, total)
+        mistaken = map(_misleading, about_means, (u, v), gaps, self.apart)
+        return jnp.where(functools.reduce(jnp.logical_or, mistaken), jnp.nan, total)
 
     @property
     def _rates(self) -> Float[Array, "rows 2 waves"]:
@@ -156,6 +158,16 @@ def coefficients(waves: int) -> Float[Array, " terms"]:
 
 def _phases(rates: Float[Array, "... 2 waves"], d: Array, e: Array) -> Array:
     return rates[..., 0, :] * d[..., None] + rates[..., 1, :] * e[..., None]
+
+
+def _misleading(about_mean: Waves, moved: Waves, gap: Array, apart: Array) -> Bool[Array, ""]:
+    """Whether the series would get the sign of one column's difference wrong."""
+    count = len(moved) // 2
+    # Laws that are narrower than the quickest wave, and nearer than it too, would pass for tied.
+    blurred = (about_mean[count - 4] > 0.1) & (2 * count * abs(gap) < 1)
+    sign = (moved[count:] * (4 / frequencies(count))).sum()
+    made_to_overlap = (abs(gap) == apart) & (abs(sign) < 0.97)
+    return blurred | made_to_overlap
 
 
 def _as_if_independent(u: Waves, v: Waves, terms: Int[Array, "... terms"]) -> Waves:
