@@ -12,6 +12,8 @@ from ..laws._base import Continuous
 from ..statistics._base import Outcome
 
 TOLERANCE = 1e-4
+# A simulation's tolerance is above this for samples of up to about a thousand rows.
+LOOSE = 1.5e-3
 
 
 class Accuracy(NamedTuple):

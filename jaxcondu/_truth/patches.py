@@ -127,7 +127,11 @@ class Interpolated:
 
     def __getitem__(self, rows: Any, /) -> Array:
         plane = product("n,...nw->...w", self.affine, self.patches.plane[self.index, rows])
-        return plane + product("a,...aw->...w", self.kernels, self.patches.coefficients[self.index, rows])
+        coefficients = self.patches.coefficients[self.index, rows]
+        if coefficients.shape[-1] == 1:
+            # XLA:CPU would take a product with one column a number at a time.
+            return plane + (self.kernels[:, None] * coefficients).sum(-2)
+        return plane + product("a,...aw->...w", self.kernels, coefficients)
 
 
 def choose_anchors(

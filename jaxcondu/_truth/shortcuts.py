@@ -45,7 +45,7 @@ def _read(ladder: Ladder, surrogate: Surrogate) -> tuple[Float[Array, "queries o
     """The queries are sorted by their slots' patches, so that most tiles meet only one set of those."""
     form, patches = expansion(ladder), surrogate.patches
     count, rows, anchors, width = patches.coefficients.shape
-    most = ladder.budget.capacity(4 * (anchors + rows * width) * form.slots, 256)
+    most = ladder.budget.capacity(4 * (anchors + rows * width) * form.slots, max(2**18 // anchors, 256))
 
     def at_each(choice: Int[Array, " slots"], places: Float[Array, "queries slots numbers"]) -> Array:
         def one(*bases: tuple[Array, Array]) -> Array:

@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, PyTree
 from .._contraction.batching import map_batches, take, unless_idle
 from .expansions import expansion
 from .features import Expansion
+from .integrals import LOOSE
 from .ladder import Ladder
 from .patches import Ball, Frame, Patch, choose_anchors, fit
 from .trials import Panel, allowed_error, judge_of, likely_means
@@ -60,16 +61,28 @@ def surrogate_for(ladder: Ladder, queries: int) -> Surrogate | None:
     summaries = [jax.vmap(ladder.summary)(group) for group in groups]
     numbers = summaries[0].shape[1]
     variables = min(numbers, sum(slot[0].size for slot in groups[0]))
-    count = min(_ANCHORS.get(variables, 0), form.most_anchors)
+    if variables not in _ANCHORS:
+        return None
+    count = most = min(_most_anchors(ladder, variables), form.most_anchors)
     while count and (4 * count > queries or count > ladder.budget.capacity(2**16)):
         count //= 2
     # The anchors must take less time than the queries would, and so must the linear algebra.
     fewest = max(4 * count, count**3 / (4 * floats), _WORTH_A_SURROGATE / floats)
-    if count < min(256 if numbers <= 3 else 1024, form.most_anchors) or queries < fewest:
+    if count < min(256 if numbers <= 3 else 1024, most) or queries < fewest:
         return None
     # A further patch may fail, so it must promise more. A posterior's hard points take larger rules.
     least = (fewest + 6 * count**3 / floats) / (queries * form.slots * (4 if ladder.problem.shared else 1))
     return jax.lax.stop_gradient(_patched(ladder, form, summaries, count, least))
+
+
+def _most_anchors(ladder: Ladder, variables: int) -> int:
+    """A small sample has a loose tolerance and a quick estimator, so it gets fewer.
+
+    A user's h never does, since it could have a narrow feature that they would all miss.
+    """
+    if variables <= 2 and ladder.accuracy.tolerance > LOOSE and ladder.problem.estimates_error:
+        return _ANCHORS[variables] // (2 if ladder.problem.shared else 4)
+    return _ANCHORS[variables]
 
 
 def _patched(ladder: Ladder, form: Expansion, summaries: Sequence[Array], count: int, least: float) -> Surrogate:

@@ -17,6 +17,7 @@ from .._contraction.fold import before
 from .._numerics import product
 from ..laws._base import Continuous
 from .features import Expansion, Features
+from .integrals import LOOSE
 from .rules import Nodes, has_no_atoms, lattice, transported
 from .sums import CHUNK
 from .waves import COARSE, EARLY, ROWS, Series, coefficients, frequencies, waves_at
@@ -27,7 +28,7 @@ _DRAWS, _JURY = 512, 16
 _FINE = 2**18
 # For the tolerances above each bound, the anchors and the waves. A looser tolerance comes with a smaller sample,
 # beside whose estimates the truth must still be quick.
-_SIZES = {1.5e-3: (256, 32), 7e-4: (640, 40), 0: (1024, 48)}
+_SIZES = {LOOSE: (256, 32), 7e-4: (640, 40), 0: (1024, 48)}
 
 
 def series_expansion(

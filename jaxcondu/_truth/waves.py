@@ -33,6 +33,15 @@ _ROWS_IN_A_PASS, ROWS = 3, 22
 # The share of the waves, and of the kept terms, whose sum is set beside the whole to show its error.
 EARLY = 7 / 8
 
+# cos(2πt) and sin(2πt) / t in powers of t², from the highest, for |t| ≤ 1/2.
+_POLYNOMIALS = [
+    np.polynomial.chebyshev.Chebyshev.interpolate(each, 12, (-0.5, 0.5))
+    .convert(kind=np.polynomial.Polynomial)
+    .coef[::-2]
+    .tolist()
+    for each in (lambda t: np.cos(2 * np.pi * t), lambda t: 2 * np.pi * np.sinc(2 * t))
+]
+
 # The means of some cosines, and then those of the sines.
 Waves = Float[Array, "... waves"]
 
@@ -183,7 +192,10 @@ def _faded(rates: Array, waves: float) -> Waves:
 
 
 def waves_at(phases: Float[Array, "... count"]) -> Waves:
-    return jnp.concatenate([jnp.cos(phases), jnp.sin(phases)], -1)
+    """To within 1e-6 and the phases' rounding. XLA:CPU takes its own sines one at a time."""
+    turns = phases / (2 * np.pi) - jnp.round(phases / (2 * np.pi))
+    cosines, sines = (functools.reduce(lambda total, term: total * turns**2 + term, each) for each in _POLYNOMIALS)
+    return jnp.concatenate([cosines, turns * sines], -1)
 
 
 def _less(first: Waves, second: Waves) -> Waves:
