@@ -39,6 +39,11 @@ class Ladder:
         self.problem = Problem(self.part, self.laws(self.example)[0], shared, self.accuracy)
         self.methods = self.problem.methods()
 
+    def law_at(self, point: Array) -> Continuous:
+        law = self.laws([point])[0]
+        assert isinstance(law, Continuous)
+        return law
+
     def climb(self, points: Points, pending: Pending, limit: ArrayLike, first: Method | None = None) -> Integral:
         """With doubts in units of `limit`. A `first` method takes the place of those that cost less."""
         methods = [first, *(each for each in self.methods if each.floats > first.floats)] if first else self.methods
