@@ -55,10 +55,7 @@ ALL_ROWS = [
 ]
 
 
-@pytest.mark.parametrize(
-    ("engine", "name", "weights", "kind"), tiered(ALL_ROWS, [ALL_ROWS[i] for i in (3, 15, 17, 35)])
-)
-@pytest.mark.every(2)
+@pytest.mark.parametrize(("engine", "name", "weights", "kind"), tiered(ALL_ROWS, [ALL_ROWS[3]]))
 def test_shortcuts_on_all_rows(x64, engine, name, weights, kind, rng):
     statistic, weights = STATISTICS[name], w.Nearest(50) if weights == "nearest" else WEIGHTS[weights]
     # Otherwise the local engine would take some of these calls.
@@ -124,10 +121,9 @@ LOCAL = [
     ("name", "weights", "n", "d", "kind", "gradient"),
     tiered(
         [(*case, gradient) for case in LOCAL for gradient in (False, True)],
-        quick=[(*case, False) for case in LOCAL[2:4]] + [(*LOCAL[0], True)],
+        quick=[(*LOCAL[0], True)],
     ),
 )
-@pytest.mark.every(2)
 def test_local_engine(x64, name, weights, n, d, kind, gradient, rng):
     statistic = STATISTICS[name]
     x, points = uneven(rng, n, d, 700 if n > 5000 else 120)

@@ -139,6 +139,7 @@ def test_units_of_y_do_not_matter_to_correlations(statistic, rng):
         np.testing.assert_allclose(cu.estimate(statistic, w.Kernel(1), x, y * units, 0), expected, atol=1e-6)
 
 
+@pytest.mark.exhaustive
 def test_equal_responses_have_no_spread(rng):
     x, y = rng.normal(size=300), jnp.full(300, 12345.678)
     points = rng.normal(size=20)
@@ -177,6 +178,7 @@ def test_timestamps_with_traced_points():
     np.testing.assert_array_equal(value, [1, 3, 10])
 
 
+@pytest.mark.exhaustive
 def test_counts_past_32_bits():
     y = np.tile([0.0, 2.0], 50_000)
     np.testing.assert_allclose(cu.estimate(s.Product(9), w.Window(1), np.zeros_like(y), y, 0), 1, rtol=1e-3)

@@ -57,6 +57,7 @@ def test_students_quantiles():
     assert (abs(errors) < 0.06 / freedom**2 + 1e-5).all()
 
 
+@pytest.mark.exhaustive
 def test_intervals_and_bands_cover_under_serial_noise():
     points = jnp.linspace(-1.5, 1.5, 12)
 

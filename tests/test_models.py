@@ -84,6 +84,7 @@ def test_time_is_evenly_spaced_and_its_test_points_fill_the_interval():
     assert risk.undefined == 1
 
 
+@pytest.mark.exhaustive
 def test_an_own_estimator_meets_the_same_samples():
     def ours(statistic, x, y, at):
         return cu.estimate(statistic, w.Window(0.1), x, y, at)

@@ -67,7 +67,8 @@ def test_the_share_of_undefined_estimates():
 
 
 @pytest.mark.parametrize(
-    ("statistic", "weights"), [(s.Greater(), w.Hilbert()), slow(STATISTICS["custom2"], w.Nearest(9))]
+    ("statistic", "weights"),
+    [(s.Mean(), w.Hilbert()), slow(s.Greater(), w.Hilbert()), slow(STATISTICS["custom2"], w.Nearest(9))],
 )
 def test_a_replicate_depends_only_on_its_number(statistic, weights):
     def losses(replicates, **options):

@@ -68,6 +68,7 @@ def test_cells_that_differ_in_a_number_share_their_samples_and_their_programs():
     assert results.differences.iloc[0][["difference", "standard_error"]].tolist() == [0, 0]
 
 
+@pytest.mark.exhaustive
 def test_rates_differences_and_points():
     """With Y independent of X, the mean of all n rows has variance 1/n, and that of one row has variance 1."""
     weights = {"all": w.Window(9), "one": cu.Estimator(lambda statistic, x, y, at: jnp.full(len(at), y[0]))}

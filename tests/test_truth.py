@@ -114,8 +114,8 @@ NOISES = {
 TRIPLES = np.array([[0.3, -0.8, 1.2], [-2.5, 0.1, 0.1], [0.5, 0.5, 0.5], [1, -3, 0]])
 
 
-@pytest.mark.parametrize(("name",), tiered([(name,) for name in NOISES], [("student",), ("uniform",)]))
-@pytest.mark.every(2)
+@pytest.mark.parametrize("name", NOISES)
+@pytest.mark.exhaustive
 def test_regression_with_any_noise_and_scales_far_apart(name):
     noise, law = NOISES[name]
     edges = np.sinh(np.linspace(-11, 11, 400_001))
@@ -125,8 +125,8 @@ def test_regression_with_any_noise_and_scales_far_apart(name):
     np.testing.assert_allclose(got, expected, atol=1e-4, rtol=1e-5)
 
 
-@pytest.mark.parametrize(("name",), tiered([(name,) for name in list(NOISES)[:4]], [("laplace",), ("uniform",)]))
-@pytest.mark.every(2)
+@pytest.mark.parametrize("name", list(NOISES)[:4])
+@pytest.mark.exhaustive
 def test_a_scalar_state_behind_a_link_that_folds(name):
     noise, law = NOISES[name]
     t = np.linspace(-14, 14, 2_000_001)
@@ -142,7 +142,8 @@ def test_uniform_noise_whose_edge_falls_where_the_response_is_zero():
     np.testing.assert_allclose(cu.truth(s.Mean(), model, x), expected, atol=1e-4)
 
 
-@pytest.mark.parametrize(("name",), tiered([("uniform",), ("normal",)], [("uniform",)]))
+@pytest.mark.parametrize("name", ["uniform", "normal"])
+@pytest.mark.exhaustive
 def test_a_link_that_rounds_the_state(name):
     (noise, law), x, levels = NOISES[name], np.arange(-12, 13) / 3, np.arange(-9, 10)
     cells = np.append(levels - 0.5, 9.5) * 0.6
@@ -184,7 +185,8 @@ def with_independent_columns(dimension, link, name, scale, points):
 NARROW = [(2, "laplace", 0.05), (2, "uniform", 0.1), (3, "normal", 0.3), (4, "laplace", 0.3), (5, "normal", 1)]
 
 
-@pytest.mark.parametrize(("dimension", "name", "scale"), tiered(NARROW, NARROW[:1]))
+@pytest.mark.parametrize(("dimension", "name", "scale"), NARROW)
+@pytest.mark.exhaustive
 def test_a_posterior_that_fills_little_of_its_priors_space(dimension, name, scale):
     model, x, means = with_independent_columns(dimension, tilted, name, scale, 4)
     np.testing.assert_allclose(cu.truth(s.Mean(), model, x), means, atol=1e-4)
