@@ -98,6 +98,24 @@ def test_a_built_in_statistic_is_interpolated_within_the_allowed_error(model, st
 
 
 @pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    ("model", "statistic", "size"),
+    [
+        (Latent(STATE, lambda y: y**3, 0.5), s.Greater(), None),
+        (Latent(STATE, jnp.round, 0.2), s.Mean(), None),
+        (Latent(PAIR, jnp.square, 0.5), s.Covariance(), None),
+        # The size of an indicator, and the mean distance of this h from m.
+        (Regression(STATE, jnp.sin, 0.02, p.Laplace()), s.Greater(), 1),
+        (Regression(STATE, jnp.sin, spread, p.StudentT(3)), s.GiniMeanDifference(), 0.7),
+    ],
+)
+def test_the_fewer_anchors_of_a_small_sample_keep_its_allowed_error(model, statistic, size):
+    errors, share = compare(model, statistic, "product", 400, n=200, size=size)
+    assert errors.mean() < 1
+    assert share > 0.9
+
+
+@pytest.mark.exhaustive
 def test_a_posterior_along_a_thin_ridge_is_interpolated_within_the_allowed_error():
     def by_the_sum(x):
         """X depends on the state through its sum alone, in which the state's mean is linear."""
@@ -271,6 +289,23 @@ def test_a_users_function_is_interpolated_within_three_times_that_error(model, s
     errors, share = compare(model, statistic, "product", 200, nodes=2048 if scalar_state else 2**20 - 3)
     assert errors.mean() < 3
     assert share > 0.9
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("scale", [1, 0.5])
+def test_a_users_function_keeps_the_terms_that_it_needs(scale):
+    """Narrower noise leaves m with more of h's own rank, which is high."""
+
+    def exact(x1, x2):
+        prior = np.asarray(PAIR.marginal().moments()[1], float)
+        gain = prior @ np.linalg.inv(prior + scale**2 * np.eye(2))
+        bell = stats.multivariate_normal(cov=2 * scale**2 * gain + np.eye(2) / 2)
+        return np.pi * bell.pdf(np.asarray(x1 - x2) @ gain.T)
+
+    closeness = s.Custom(lambda a, b: jnp.exp(-((a - b) ** 2).sum()), 2)
+    errors, share = compare(Latent(PAIR, lambda y: y, scale), closeness, "product", 2000, reference=exact, n=20_000)
+    assert errors.mean() < 3
+    assert share > 0.95
 
 
 @pytest.mark.parametrize(

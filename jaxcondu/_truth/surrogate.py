@@ -80,9 +80,8 @@ def _most_anchors(ladder: Ladder, variables: int) -> int:
 
     A user's h never does, since it could have a narrow feature that they would all miss.
     """
-    if variables <= 2 and ladder.accuracy.tolerance > LOOSE and ladder.problem.estimates_error:
-        return _ANCHORS[variables] // (2 if ladder.problem.shared else 4)
-    return _ANCHORS[variables]
+    fewer = variables <= 2 and ladder.accuracy.tolerance > LOOSE and ladder.problem.estimates_error
+    return _ANCHORS[variables] // (2 if fewer else 1)
 
 
 def _patched(ladder: Ladder, form: Expansion, summaries: Sequence[Array], count: int, least: float) -> Surrogate:
@@ -92,12 +91,12 @@ def _patched(ladder: Ladder, form: Expansion, summaries: Sequence[Array], count:
     everywhere, typical = jnp.ones(len(points[0]), bool), jnp.sqrt(jnp.nanmean((places**2).sum(0)) + 1e-3)
     least = max(least, 64 / len(everywhere))
     choose = jax.jit(lambda wanted: choose_anchors(places, wanted, count))
-    chosen, shares = choose(everywhere)
+    chosen, shares = of_first = choose(everywhere)
     fitted = form.suit(take(points, chosen), shares)
 
     @jax.jit
     def survey(wanted: Bool[Array, " likely"], first: Bool[Array, ""]) -> tuple[Panel, Array, Array]:
-        chosen, shares = choose(wanted)
+        chosen, shares = jax.lax.cond(first, lambda _: of_first, choose, wanted)
         anchors, (values, errors) = places[:, chosen], form.features(fitted, take(points, chosen))
         allowed = unless_idle(
             first, lambda: allowed_error(ladder, likely_means(form, fitted, likely, anchors, values))
