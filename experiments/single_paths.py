@@ -14,7 +14,7 @@ GREATER, AT = cu.statistics.Greater(), cu.tuples(0.5, -0.5)
 
 def main(run: Run) -> None:
     length = run.sizes(200_000)[-1]
-    sizes = np.geomspace(length / 1000, length, 31).round()
+    sizes = np.geomspace(max(length / 1000, 30), length, 31).round()
 
     def path(key):
         x, y = MODEL.sample(key, length)

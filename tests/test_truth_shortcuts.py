@@ -106,7 +106,7 @@ def test_a_built_in_statistic_is_interpolated_within_the_allowed_error(model, st
         (Latent(PAIR, jnp.square, 0.5), s.Covariance(), None),
         # The size of an indicator, and the mean distance of this h from m.
         (Regression(STATE, jnp.sin, 0.02, p.Laplace()), s.Greater(), 1),
-        (Regression(STATE, jnp.sin, spread, p.StudentT(3)), s.GiniMeanDifference(), 0.7),
+        (Regression(STATE, jnp.sin, spread, p.StudentT(3)), s.GiniMeanDifference(), 0.68),
     ],
 )
 def test_the_fewer_anchors_of_a_small_sample_keep_its_allowed_error(model, statistic, size):
