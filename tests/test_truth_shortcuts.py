@@ -308,6 +308,48 @@ def test_a_users_function_keeps_the_terms_that_it_needs(scale):
     assert share > 0.95
 
 
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    ("state", "scale", "measure"), [(STATE, 0.3, "product"), (PAIR, 1, "product"), (PAIR, 0.6, "joint")]
+)
+def test_a_users_label_of_three_hidden_states_is_interpolated(state, scale, measure):
+    """The posteriors are normal, and so are the three scores, of which the label names the highest."""
+    factors = np.array([1, 2, -1])
+
+    def exact(*points):
+        prior = np.atleast_2d(np.asarray(state.marginal().moments()[1], float))
+        gain = prior @ np.linalg.inv(prior + scale**2 * np.eye(len(prior)))
+        means = np.stack([np.reshape(x, (len(x), -1)) @ gain.sum(0) for x in points], 1) * factors
+        laws = stats.norm(means, scale * gain.sum() ** 0.5 * abs(factors))
+        scores, step = np.linspace(-25, 25, 1001, retstep=True)
+        below, density = (each(scores[:, None, None]) for each in (laws.cdf, laws.pdf))
+        return step * (density * np.roll(below, 1, 2) * np.roll(below, 2, 2)).sum(0)
+
+    label = s.Label(lambda *ys: jnp.argmax(jnp.stack([y.sum() for y in ys]) * factors), order=3, classes=3)
+    errors, share = compare(Latent(state, lambda y: y, scale), label, measure, 1000, reference=exact, n=300)
+    assert errors.mean() < 3
+    assert share > 0.95
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("order", [2, 3])
+def test_a_users_outputs_may_differ_in_size_level_and_rank(order):
+    def h(*ys):
+        wave = jnp.cos(sum(y.sum() for y in ys))
+        return jnp.stack([1e6 * ys[0][0] * ys[-1][1], 1e-3 * wave, 300 + wave, 0 * wave])
+
+    prior = np.asarray(PAIR.marginal().moments()[1], float)
+    gain, model = prior @ np.linalg.inv(prior + np.eye(2)), Latent(PAIR, lambda y: y)
+    design = as_design(300, order, "product", 1000, None, None)
+    at = draw_points(KEY, model, design, 0)
+    value = jax.jit(lambda at: truth_for(s.Custom(h, order), model, design, 1000, BUDGET).at(at, BUDGET).value)(at)
+    means = np.asarray(at, float) @ gain.T
+    wave = np.cos(means.sum((0, 2))) * np.exp(-order * gain.sum() / 2)
+    exact = np.stack([1e6 * means[0, :, 0] * means[-1, :, 1], 1e-3 * wave, 300 + wave, 0 * wave], 1)
+    sizes = np.array([1e6, 1e-3, 1, 0])
+    assert (abs(value - exact).mean(0) <= 3 * design.accuracy.tolerance * sizes).all()
+
+
 @pytest.mark.parametrize(
     "mean", [lambda x: x + (abs(x - 0.3004) < 3e-4), slow(jnp.round), slow(lambda x: jnp.sin(1000 * x))]
 )

@@ -33,6 +33,7 @@ SURFACE = cu.models.Regression(p.Normal(2), jnp.sin, spread, p.Laplace())
 RIDGE = cu.models.Latent(hidden(2).state, lambda y: jnp.sinh(y.sum()))
 FOLDED, ROUNDED = (cu.models.Latent(hidden(2).state, each, 0.5) for each in (jnp.square, jnp.round))
 KINKED = s.Custom(lambda a, b: abs(a.sum() - 2 * b.max()), 2)
+TRIPLE = s.Custom(lambda a, b, c: jnp.maximum(a.sum(), b.min() - c.max()), 3)
 
 # A name, the model, the statistic, n and the number of replicates.
 CASES = [
@@ -48,6 +49,7 @@ CASES = [
     ("the same, Covariance", hidden(2), s.Covariance(), 2048, 2000),
     ("the same, KendallTau", hidden(2), s.KendallTau(), 2048, 300),
     ("the same, Custom of order 2", hidden(2), KINKED, 2048, 200),
+    ("the same, Custom of order 3", hidden(2), TRIPLE, 200, 200),
     ("state in 2 dimensions, uniform noise, Mean", hidden(2, 1, UNIFORM), s.Mean(), 2048, 5000),
     ("the same, KendallTau", hidden(2, 1, UNIFORM), s.KendallTau(), 2048, 300),
     (

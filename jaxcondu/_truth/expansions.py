@@ -11,8 +11,8 @@ from ..statistics import Custom, Label, Mean, SumOfProducts
 from . import histograms, sums, waves
 from .features import Expansion, Features, Rows
 from .ladder import Ladder, Points
+from .low_rank import pairs_expansion, triples_expansion
 from .methods import POLYNOMIAL
-from .pairs import pairs_expansion
 from .wave_fitting import series_expansion
 
 
@@ -26,8 +26,11 @@ def expansion(ladder: Ladder) -> Expansion:
             return _by_histograms(ladder) if apart else _on_diagonal(_by_histograms(ladder))
         if apart and isinstance(part, waves.STATISTICS):
             return series_expansion(part, ladder.law_at, ladder.accuracy.tolerance, ladder.budget)
-    if apart and problem.shared and problem.dimension > 1 and isinstance(part, Custom | Label) and part.order == 2:
-        return pairs_expansion(ladder)
+    if apart and problem.shared and isinstance(part, Custom | Label):
+        if part.order == 2 and problem.dimension > 1:
+            return pairs_expansion(ladder)
+        if part.order == 3 and problem.dimension <= 2 and problem.outputs <= 8:
+            return triples_expansion(ladder)
     return Expansion(lambda _, points: _integrated(ladder, points))
 
 

@@ -31,8 +31,6 @@ class Expansion(NamedTuple):
     # The mean of h, from each slot's `Rows`. It is NaN where they do not determine it.
     combine: Callable[..., Array] = lambda _, rows: rows[0]
     most_anchors: int = 2048
-    # Whether there are features at other anchors than those that `suit` was given.
-    portable: bool = True
     # Chooses what is open in their definition, given anchors and the share of the likely points that each has.
     suit: Callable[[Sequence[Array], Array], PyTree] = lambda *_: None
     # A way to integrate at the queries that are not interpolated.

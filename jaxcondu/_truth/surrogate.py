@@ -129,6 +129,6 @@ def _patched(ladder: Ladder, form: Expansion, summaries: Sequence[Array], count:
     start = _Progress(jnp.array(True), everywhere, jnp.ones(()), typical, jnp.zeros(()))
     nobody = jax.tree.map(jnp.zeros_like, survey.eval_shape(everywhere, start.go_on)[0])
     # With more slots, few queries would have the same patches in all of them.
-    most = min(_PATCHES, ladder.budget.capacity(4 * nobody.values.size)) if form.portable and form.slots <= 3 else 1
+    most = min(_PATCHES, ladder.budget.capacity(4 * nobody.values.size)) if form.slots <= 3 else 1
     (end, _), patches = jax.lax.scan(step, (start, nobody), jnp.arange(most))
     return Surrogate(frame, fitted, patches, end.doubt, end.excess)
