@@ -40,6 +40,12 @@ def truth_at(statistic, model, *at, nodes=None):
     return cu.truth(statistic, model, cu.tuples(*at) if len(at) > 1 else at[0], nodes=nodes)
 
 
+def kalman_gain(state, scale):
+    """Seen directly through normal noise, the state has the mean gain·x and the covariance scale²·gain."""
+    prior = np.atleast_2d(np.asarray(state.marginal().moments()[1], float))
+    return prior @ np.linalg.inv(prior + scale**2 * np.eye(len(prior)))
+
+
 def compare(model, statistic, measure, points, nodes=None, replicates=10**6, reference=None, size=None, n=2048):
     """Each test point's error over the allowed mean, and the share of the points that are interpolated."""
     design = as_design(n, statistic.order, measure, points, None, None)
@@ -297,8 +303,7 @@ def test_a_users_function_keeps_the_terms_that_it_needs(scale):
     """Narrower noise leaves m with more of h's own rank, which is high."""
 
     def exact(x1, x2):
-        prior = np.asarray(PAIR.marginal().moments()[1], float)
-        gain = prior @ np.linalg.inv(prior + scale**2 * np.eye(2))
+        gain = kalman_gain(PAIR, scale)
         bell = stats.multivariate_normal(cov=2 * scale**2 * gain + np.eye(2) / 2)
         return np.pi * bell.pdf(np.asarray(x1 - x2) @ gain.T)
 
@@ -317,8 +322,7 @@ def test_a_users_label_of_three_hidden_states_is_interpolated(state, scale, meas
     factors = np.array([1, 2, -1])
 
     def exact(*points):
-        prior = np.atleast_2d(np.asarray(state.marginal().moments()[1], float))
-        gain = prior @ np.linalg.inv(prior + scale**2 * np.eye(len(prior)))
+        gain = kalman_gain(state, scale)
         means = np.stack([np.reshape(x, (len(x), -1)) @ gain.sum(0) for x in points], 1) * factors
         laws = stats.norm(means, scale * gain.sum() ** 0.5 * abs(factors))
         scores, step = np.linspace(-25, 25, 1001, retstep=True)
@@ -338,8 +342,7 @@ def test_a_users_outputs_may_differ_in_size_level_and_rank(order):
         wave = jnp.cos(sum(y.sum() for y in ys))
         return jnp.stack([1e6 * ys[0][0] * ys[-1][1], 1e-3 * wave, 300 + wave, 0 * wave])
 
-    prior = np.asarray(PAIR.marginal().moments()[1], float)
-    gain, model = prior @ np.linalg.inv(prior + np.eye(2)), Latent(PAIR, lambda y: y)
+    gain, model = kalman_gain(PAIR, 1), Latent(PAIR, lambda y: y)
     design = as_design(300, order, "product", 1000, None, None)
     at = draw_points(KEY, model, design, 0)
     value = jax.jit(lambda at: truth_for(s.Custom(h, order), model, design, 1000, BUDGET).at(at, BUDGET).value)(at)
