@@ -5,9 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import jax
-from jaxtyping import Array, Float, PyTree
-
-from .integrals import Method
+from jaxtyping import Array, ArrayLike, Float, PyTree
 
 
 class Rows(Protocol):
@@ -24,7 +22,7 @@ class Features(NamedTuple):
 
 
 class Expansion(NamedTuple):
-    # At anchors. This function, `combine` and `method` take the result of `suit` first.
+    # At anchors. This function, `combine` and `costs` take the result of `suit` first.
     features: Callable[[PyTree, Sequence[Array]], Features]
     # With one slot, the features belong to the whole tuple of points.
     slots: int = 1
@@ -33,8 +31,8 @@ class Expansion(NamedTuple):
     most_anchors: int = 2048
     # Chooses what is open in their definition, given anchors and the share of the likely points that each has.
     suit: Callable[[Sequence[Array], Array], PyTree] = lambda *_: None
-    # A way to integrate at the queries that are not interpolated.
-    method: Callable[[PyTree], Method | None] = lambda _: None
+    # The floats, as in `Method`, for one anchor and for one interpolated query, where they can be many.
+    costs: Callable[[PyTree], tuple[ArrayLike, ArrayLike]] = lambda _: (0, 0)
 
     def groups(self, points: Sequence[Array]) -> Sequence[Sequence[Array]]:
         """The points on which each slot's features depend."""

@@ -8,7 +8,6 @@ from jaxtyping import Array, ArrayLike, Float
 
 from .._checks import Requirements
 from .._contraction.engines.base import ratio
-from ..laws._base import Continuous
 from ..statistics._base import Outcome
 
 TOLERANCE = 1e-4
@@ -52,7 +51,7 @@ class Method(NamedTuple):
         return min(256, max(2 ** (23 if self.shares_work else 20) // (self.held or self.floats), 2))
 
 
-def once_each(function: Callable[[Continuous], Any], laws: Sequence[Continuous]) -> list[Any]:
+def once_each[Slot](function: Callable[[Slot], Any], slots: Sequence[Slot]) -> list[Any]:
     """`map`, for slots of which several may hold the same law."""
-    results = {key: function(law) for key, law in {id(law): law for law in laws}.items()}
-    return [results[id(law)] for law in laws]
+    results = {key: function(slot) for key, slot in {id(slot): slot for slot in slots}.items()}
+    return [results[id(slot)] for slot in slots]

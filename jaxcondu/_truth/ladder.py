@@ -44,11 +44,10 @@ class Ladder:
         assert isinstance(law, Continuous)
         return law
 
-    def climb(self, points: Points, pending: Pending, limit: ArrayLike, first: Method | None = None) -> Integral:
-        """With doubts in units of `limit`. A `first` method takes the place of those that cost less."""
-        methods = [first, *(each for each in self.methods if each.floats > first.floats)] if first else self.methods
-        result = self._apply(methods[0], points, pending)
-        for method in methods[1:]:
+    def climb(self, points: Points, pending: Pending, limit: ArrayLike) -> Integral:
+        """With doubts in units of `limit`."""
+        result = self._apply(self.methods[0], points, pending)
+        for method in self.methods[1:]:
             pending = ~(result.doubt <= limit) & (True if pending is None else pending)
             fresh = unless_idle(pending, functools.partial(self._apply, method, points, pending))
             result = choose(pending & ~(fresh.doubt > result.doubt), fresh, result)

@@ -18,6 +18,7 @@ from ..laws._base import Continuous
 from ..statistics import Elementary, Ranked, SumOfProducts
 from ..statistics._concordance import Concordance
 from . import sums
+from .by_columns import Cells
 from .closed import closed_form
 from .integrals import TOLERANCE, Accuracy, Integral, Method, once_each
 from .panels import FINE, PLAIN, ROUGH, Panelling, by_panels
@@ -32,6 +33,9 @@ _RANKS = s.Greater | s.GiniMeanDifference | s.Maximum | Concordance
 _SIDES = {1: (192, 4096, 2**16, 2**21), 2: (80, 256, 1280), 3: (48, 128)}
 # For a posterior in a simulation, whose test points are seldom far out.
 _SIMULATION_SIDES = {1: (144, 1536, 32768), 2: (60, 160, 400, 1280)}
+# For each dimension, the sizes of the `Cells` to try.
+_CELLS = {2: [(12, 1024), (24, 8192)], 3: [(12, 8192)], 4: [(5, 2**15)]}
+_SIMULATION_CELLS = {2: [(6, 768), (12, 2048)], 3: [(6, 1024)], 4: [(4, 1024)]}
 # The most values in a table of h.
 _LARGEST_TABLE = 2**24
 
@@ -53,6 +57,10 @@ class Problem:
         self.takes_quadrature = not self.closed and isinstance(law, Continuous)
         self.estimates_error = isinstance(part, POLYNOMIAL | _RANKS)
         self.dimension, self.blurred = (law.dimension, law.blurred) if isinstance(law, Continuous) else (0, False)
+        factors = law.factorised() if isinstance(law, Continuous) and self.dimension in _CELLS else None
+        # A state can have more coordinates than columns, and then they are not its columns' own.
+        in_columns = factors is not None and len(factors.columns) == self.dimension
+        self.factorised = in_columns and self.estimates_error and not self.nodes
         # Zooming takes too long for a simulation's many points.
         self.zooms = shared and self.dimension > 1 and not (self.nodes or self.on_average)
         # The most weight that one tuple of a lattice may have.
@@ -87,7 +95,24 @@ class Problem:
                 self._method(self._polynomial_on_lattice, count, count)._replace(floats=8 * count, held=held)
                 for count in ([self.nodes] if self.nodes else [2**power for power in powers])
             ]
-        return methods + self._zooming(self._polynomial_on_lattice, 2**20)
+        return self._with_cells(Cells.polynomial, methods) + self._zooming(self._polynomial_on_lattice, 2**20)
+
+    def _with_cells(self, rule: Callable[..., tuple[Array, Array]], general: list[Method]) -> list[Method]:
+        """Where the columns are observed separately. The last general rule stays for closely correlated ones."""
+        if not self.factorised:
+            return general
+
+        def method(cells: Cells) -> Method:
+            def integrate(laws: Sequence[Continuous]) -> Integral:
+                value, error = rule(cells, self.part, laws)
+                return Integral.of(value, self._doubt([error]))
+
+            return Method(integrate, *cells.floats(self.part, self.dimension, self.outputs), shares_work=True)
+
+        sizes = (_SIMULATION_CELLS if self.on_average else _CELLS)[self.dimension]
+        own = [method(Cells(*size, self.on_average)) for size in sizes]
+        smaller = general[:-1] if self.dimension > 2 else []
+        return [*sorted(smaller + own, key=lambda each: each.floats), general[-1]]
 
     def _zooming(self, integrate: Callable[..., Integral], count: int) -> list[Method]:
         """The last resort for a posterior that fills little of its prior's space."""
@@ -102,7 +127,8 @@ class Problem:
     def _for_ranks(self, law: Continuous) -> list[Method]:
         part, k = self.part, self.part.order
         if self.shared and law.dimension == math.prod(self.row):
-            return [self._method(self._ranks, grid, grid.count) for grid in self._grids()]
+            grids = [self._method(self._ranks, grid, grid.count) for grid in self._grids()]
+            return self._with_cells(Cells.concordance, grids)
         if jax.eval_shape(lambda: by_panels(part, [law] * k, PLAIN)) is not None:
             rules = [ROUGH, PLAIN, FINE] if self.on_average else [PLAIN, FINE]
             return [self._method(self._panels, rule, len(rule.levels) * k * (rule.cells + 1)) for rule in rules]

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 from .._compiler import differentiate_as, stored
 from .._contraction.batching import choose, map_pending_batches, take, unless_idle
 from .expansions import expansion
-from .integrals import Integral, Method
+from .integrals import Integral
 from .ladder import Ladder
 from .patches import Interpolated, Patch
 from .surrogate import Surrogate
@@ -20,25 +20,23 @@ def integrate(ladder: Ladder, surrogate: Surrogate | None) -> Integral:
     if surrogate is None:
         return ladder.climb(ladder.points, None, 1)
 
-    @functools.partial(jax.jit, static_argnums=2)
-    def climb(pending: Bool[Array, " queries"], limit: Array, first: Method | None) -> Integral:
+    @jax.jit
+    def climb(pending: Bool[Array, " queries"], limit: Array) -> Integral:
         """In batches, so that a large rule does not have to pass over thousands of idle tiles."""
-        batch = functools.partial(ladder.climb, limit=limit, first=first)
+        batch = functools.partial(ladder.climb, limit=limit)
         return map_pending_batches(batch, ladder.points, pending, ladder.budget.capacity(64, 2048))
 
     def quickly() -> Integral:
         values, vouched = _read(ladder, surrogate)
         limit = jnp.minimum(surrogate.excess, 32 if ladder.problem.estimates_error else 4)
-        fresh = climb(~vouched, limit, expansion(ladder).method(surrogate.fitted))
+        fresh = climb(~vouched, limit)
         (shaped, defined), ones, held = jax.tree.map(jnp.ones_like, fresh)
         return choose(
             vouched, Integral((values.reshape(shaped.shape), defined), ones * surrogate.doubt, held), fresh
         )
 
     # Only the surrogate's values were checked, so a derivative does without it.
-    return differentiate_as(
-        quickly, lambda: climb(jnp.ones(len(ladder.points[0]), bool), jnp.ones((), float), None)
-    )
+    return differentiate_as(quickly, lambda: climb(jnp.ones(len(ladder.points[0]), bool), jnp.ones((), float)))
 
 
 def _read(ladder: Ladder, surrogate: Surrogate) -> tuple[Float[Array, "queries outputs"], Bool[Array, " queries"]]:

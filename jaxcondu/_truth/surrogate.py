@@ -1,7 +1,7 @@
 """A surrogate for the mean of one h: patches of anchors, each laid where those before it were not accurate."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -52,8 +52,10 @@ class _Progress(NamedTuple):
 
 def surrogate_for(ladder: Ladder, queries: int) -> Surrogate | None:
     """One that would save time at this many queries, distributed like the ladder's."""
-    # A posterior's first rule is often too small.
-    floats = ladder.methods[: 1 + ladder.problem.shared][-1].floats
+    # A posterior's first rule is often too small, unless it takes the columns one at a time.
+    shared = ladder.problem.shared
+    often_short = shared and not (ladder.problem.factorised and ladder.problem.dimension == 2)
+    floats = ladder.methods[: 1 + often_short][-1].floats
     if ladder.summary(ladder.example) is None:
         return None
     form = expansion(ladder)
@@ -70,8 +72,15 @@ def surrogate_for(ladder: Ladder, queries: int) -> Surrogate | None:
     fewest = max(4 * count, count**3 / (4 * floats), _WORTH_A_SURROGATE / floats)
     if count < min(256 if numbers <= 3 else 1024, most) or queries < fewest:
         return None
-    # A further patch may fail, so it must promise more. A posterior's hard points take larger rules.
-    least = (fewest + 6 * count**3 / floats) / (queries * form.slots * (4 if ladder.problem.shared else 1))
+
+    def least(fitted: PyTree) -> tuple[Array, Array]:
+        """A further patch may fail, so it must promise more. A posterior's hard points take larger rules."""
+        anchor, query = form.costs(fitted)
+        saved = queries * jnp.maximum(floats * (4.0 if often_short else 1.0) - query, 1)
+        further = (fewest * floats + 6.0 * count**3) / (queries * form.slots * floats * (4 if shared else 1))
+        first = count * jnp.asarray(anchor) / saved
+        return first, first + further
+
     return jax.lax.stop_gradient(_patched(ladder, form, summaries, count, least))
 
 
@@ -84,15 +93,21 @@ def _most_anchors(ladder: Ladder, variables: int) -> int:
     return _ANCHORS[variables] // (2 if fewer else 1)
 
 
-def _patched(ladder: Ladder, form: Expansion, summaries: Sequence[Array], count: int, least: float) -> Surrogate:
-    """With no patch for less than the `least` share of the points."""
+def _patched(
+    ladder: Ladder,
+    form: Expansion,
+    summaries: Sequence[Array],
+    count: int,
+    least: Callable[[PyTree], tuple[Array, Array]],
+) -> Surrogate:
+    """`least` gives the shares of the points that repay the first patch and a further one."""
     frame, points = Frame.of(summaries[0]), form.groups(ladder.points)[0]
     places, *_ = likely = [frame.place(each) for each in summaries]
     everywhere, typical = jnp.ones(len(points[0]), bool), jnp.sqrt(jnp.nanmean((places**2).sum(0)) + 1e-3)
-    least = max(least, 64 / len(everywhere))
     choose = jax.jit(lambda wanted: choose_anchors(places, wanted, count))
     chosen, shares = of_first = choose(everywhere)
     fitted = form.suit(take(points, chosen), shares)
+    for_first, for_further = least(fitted)
 
     @jax.jit
     def survey(wanted: Bool[Array, " likely"], first: Bool[Array, ""]) -> tuple[Panel, Array, Array]:
@@ -118,7 +133,13 @@ def _patched(ladder: Ladder, form: Expansion, summaries: Sequence[Array], count:
         # After a failure, anchors that are closer together may do better.
         bite = jnp.where(success >= 0.5, jnp.where(first, left / 2, bite), target.mean() / 3)
         doubt += taken.mean() * error
-        after = _Progress(jnp.minimum(left, bite) > least, wanted & ~taken, bite, patch.kernel.width, doubt)
+        after = _Progress(
+            jnp.minimum(left, bite) > jnp.maximum(for_further, 64 / len(wanted)),
+            wanted & ~taken,
+            bite,
+            patch.kernel.width,
+            doubt,
+        )
         return (after, panel), patch
 
     def step(state: tuple[_Progress, Panel], index: Array) -> tuple[tuple[_Progress, Panel], Patch]:
@@ -126,7 +147,7 @@ def _patched(ladder: Ladder, form: Expansion, summaries: Sequence[Array], count:
         state, reach = jax.tree.map(functools.partial(jnp.where, go_on), (after, patch.reach), (state, 0))
         return state, patch._replace(reach=reach)
 
-    start = _Progress(jnp.array(True), everywhere, jnp.ones(()), typical, jnp.zeros(()))
+    start = _Progress(for_first < 1, everywhere, jnp.ones(()), typical, jnp.zeros(()))
     nobody = jax.tree.map(jnp.zeros_like, survey.eval_shape(everywhere, start.go_on)[0])
     # With more slots, few queries would have the same patches in all of them.
     most = min(_PATCHES, ladder.budget.capacity(4 * nobody.values.size)) if form.slots <= 3 else 1

@@ -64,13 +64,17 @@ def series_expansion(
 
         return Features(*jax.lax.cond(series.smooth, on(COARSE), on(_FINE)))
 
+    def costs(series: Series) -> tuple[Array, Array]:
+        rows = 2.0 + series.kept
+        return rows * waves * jnp.where(series.smooth, COARSE, _FINE), rows * waves * count / 2
+
     return Expansion(
         features,
         statistic.order,
         lambda series, *slots: series.combine(statistic, *slots),
         count,
         suit=suit,
-        method=lambda series: series.method(statistic, tolerance),
+        costs=costs,
     )
 
 

@@ -7,7 +7,7 @@ apart to overlap are first moved closer, so that their differences stay below 1.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import equinox as eqx
 import jax
@@ -21,8 +21,7 @@ from .._contraction.batching import unless_idle
 from .._numerics import product
 from ..laws._base import Continuous
 from .features import Rows
-from .integrals import Integral, Method
-from .sums import CHUNK, by_halves
+from .sums import by_halves
 
 STATISTICS = statistics.KendallTau | statistics.SpearmanRho
 
@@ -93,18 +92,6 @@ class Series(eqx.Module):
             return tau if statistic.variant == "a" else jnp.append(tau, jnp.ones(2))
         u, v = others[0][0], others[1][1]
         return 3 * self._signs(first, [u, v], lambda row: _as_if_independent(u[:-1], v[:-1], self.ranking[row]))
-
-    def method(self, statistic: statistics.Elementary, tolerance: float) -> Method:
-        """For the queries that are not interpolated. It costs about as much as a grid of 300 by 300."""
-
-        def integrate(laws: Sequence[Continuous]) -> Integral:
-            slots = [self.features(law, COARSE) for law in laws]
-            value, rough = (
-                self.combine(statistic, *(values + share * errors for values, errors in slots)) for share in (0, 1)
-            )
-            return Integral.of(value, abs(rough - value).sum() / tolerance)
-
-        return Method(integrate, 128 * COARSE, 16 * CHUNK, shares_work=True)
 
     def _sums(self, law: Continuous, nodes: int) -> tuple[Float[Array, "4"], Float[Array, "2 rows waves"], Array]:
         """The columns' means and mean squares, each half lattice's part of the waves, and the first one's mass."""

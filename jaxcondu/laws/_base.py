@@ -3,6 +3,7 @@
 import abc
 import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -69,6 +70,15 @@ class Law(eqx.Module):
         raise ValueError("The process has no known, continuous distribution function.")
 
 
+class Factorised(NamedTuple):
+    """A law's weights as a product: a smooth factor for all coordinates of z, and any factor for each."""
+
+    # It has the law's values. Each column of a hidden state rises with its own coordinate.
+    prior: "Continuous"
+    # Laws of one coordinate each, of which only the weights matter.
+    columns: list["Continuous"]
+
+
 class Continuous(Law):
     """A law that is reached from the standard normal one by a map and a reweighting."""
 
@@ -96,6 +106,10 @@ class Continuous(Law):
 
     def columns(self) -> list["Continuous"] | None:
         """The laws of a vector's coordinates, if they are known to be independent."""
+        return None
+
+    def factorised(self) -> Factorised | None:
+        """For a hidden vector whose columns are observed separately."""
         return None
 
     def affine(self, location: ArrayLike, scale: ArrayLike) -> "Continuous":
@@ -155,6 +169,10 @@ class Image(Derived):
     def transport(self, z: Array) -> Node:
         y, log_ratio = self.base.transport(z)
         return jnp.asarray(self.fn(y)), log_ratio
+
+    def factorised(self) -> Factorised | None:
+        base = self.base.factorised()
+        return base and base._replace(prior=base.prior.image(self.fn))
 
 
 class Posterior(Derived):

@@ -13,11 +13,12 @@ from .._compiler import stored
 from .._inputs import Numbers, as_parameter
 from .._numerics import product
 from ..laws import Gaussian, Law
-from ..laws._base import Box, Continuous, Derived, Node, independent_log_density, scaled
+from ..laws._base import Box, Continuous, Derived, Factorised, Node, independent_log_density, scaled
 from ..laws._gaussian import gram, root
 from ..processes import Process
 from ..processes._derived import slowest_rate
 from ._base import Curve, Model, as_curve, as_noise, draw_noise, evaluate, has_columns
+from ._dependence import is_columnwise
 
 
 class Latent(Model):
@@ -69,7 +70,10 @@ class Latent(Model):
             entries = zip(xs, stored(list(signal.ravel())), rates)
             return jnp.stack([(x - mean) * rate for x, mean, rate in entries]).reshape(signal.shape)
 
-        return _observe(prior, residual, noise, columns)
+        posterior = _observe(prior, residual, noise, columns)
+        if columns and isinstance(prior, Gaussian) and is_columnwise(self._signal, prior.shape):
+            return _Columnwise.of(posterior, prior, residual, noise)
+        return posterior
 
     def consecutive(self, points: Array) -> Law:
         k, columns = len(points), has_columns(self.noise, points.shape[1:])
@@ -108,6 +112,25 @@ def _observe(prior: Law, residual: Callable[[Array], Array], noise: Law, columns
     if (box := noise.box()) and isinstance(prior, Continuous):
         return _Blurred(prior, residual, box)
     return prior.given(log_likelihood)
+
+
+class _Columnwise(Derived):
+    """A posterior, where each column of a normal state is seen on its own, through noise of its own."""
+
+    factors: Factorised
+
+    @classmethod
+    def of(cls, posterior: Any, prior: Gaussian, residual: Callable[[Array], Array], noise: Law) -> "_Columnwise":
+        def column(index: int) -> Any:
+            return _observe(Gaussian(), lambda z: residual(prior.mean + prior.deviation * z)[index], noise, False)
+
+        return cls(posterior, Factorised(prior.aligned(), list(map(column, range(len(prior.mean))))))
+
+    def transport(self, z: Array) -> Node:
+        return self.base.transport(z)
+
+    def factorised(self) -> Factorised:
+        return self.factors
 
 
 class _Blurred(Derived):

@@ -1,0 +1,195 @@
+"""A posterior whose likelihood is a product over its columns, integrated one column at a time.
+
+Only the likelihood is narrow or rough. The prior and h are smooth, so polynomials stand in for them in each cell of
+a coarse grid, and a fine grid along each column gives the weights of the cells' nodes. The same sum without the
+polynomials' two highest degrees shows the error.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Float
+from numpy.polynomial.legendre import leggauss, legvander
+
+from .._compiler import stored
+from .._contraction.fold import before
+from .._numerics import largest, product
+from ..laws._base import Continuous, Factorised
+from ..statistics import Elementary, KendallTau, SumOfProducts
+from .integrals import once_each
+from .rules import WIDE, Grid, at_nodes
+from .sums import sum_of_products
+
+# The nodes in a cell that runs from −1 to 1, and the Legendre polynomials there.
+_NODES = leggauss(8)[0]
+_BASIS = legvander(_NODES, len(_NODES) - 1)
+# Takes a polynomial's values at the nodes to those without its two highest degrees.
+_LOWERING = _BASIS[:, :-2] @ np.linalg.inv(_BASIS)[:-2]
+
+# Comparing two laws takes longer than weighing one, so for that this many steps are reduced to two.
+_RUN = 16
+
+# One column's weights on the fine grid, and at the cells' nodes.
+Fine = Float[Array, "cells steps"]
+Weights = Float[Array, " side"]
+# With an axis of nodes for each column.
+Table = Float[Array, "*sides"]
+
+
+class Cells(NamedTuple):
+    # Along each column.
+    count: int
+    # Of the fine grid, in each cell.
+    steps: int
+    # Whether only the mean error over many points matters, and so the points are seldom far out.
+    on_average: bool
+
+    def floats(self, part: Elementary, dimension: int, outputs: int) -> tuple[int, int]:
+        """As in `Method`. A table that the queries share meets their weights in a quick matrix product."""
+        fine, table = dimension * self.count * self.steps, self._side**dimension
+        if not isinstance(part, SumOfProducts):
+            held = 4 * fine + 12 * (2 * fine // _RUN + table)
+            return 4 * held, held
+        own = part.shift_invariant is True and not self.on_average
+        held = 4 * fine + 6 * (1 + outputs) * (table if own else table // self._side)
+        return 4 * held + (1 + outputs) * table // 2, held
+
+    def polynomial(self, part: SumOfProducts, laws: Sequence[Continuous]) -> tuple[Array, Float[Array, ""]]:
+        """The mean of h, and the largest relative error in those of its factors."""
+        y, coupling = self._prior(laws[0])
+        unravel = ravel_pytree(list(part.factors(y[0])))[1]
+
+        def means(values: Float[Array, "outputs nodes"], weights: Sequence[Weights]) -> Float[Array, " outputs"]:
+            rows = jnp.pad(values, ((1, 0), (0, 0)), constant_values=1).reshape(-1, *coupling.shape)
+            totals = _contracted(stored(rows * coupling), weights)
+            return totals[1:] / totals[0]
+
+        slots, centre = once_each(self._columns, laws), 0
+        if part.shift_invariant is True:
+            # With one centre for all queries, they share their table.
+            centre = y.mean(0) if self.on_average else means(y.T, list(map(_weights, slots[0][0])))
+        factors = jax.vmap(lambda y: ravel_pytree(part.factors(y - centre))[0], out_axes=1)(y)
+
+        def integrate(slot: tuple[list[Fine], Array]) -> tuple[list[Array], Array]:
+            weights, of_steps = list(map(_weights, slot[0])), slot[1]
+            ways = [jnp.stack([each, product("n,nm->m", each, self._lowering), abs(each)]) for each in weights]
+            results = jax.vmap(functools.partial(means, jnp.vstack([factors, abs(factors)])))(ways)
+            (value, rough, _), (size, _, unsigned) = jnp.split(results, 2, 1)
+            gaps = (abs(rough - value) + 4 * jnp.finfo(value.dtype).eps * unsigned) / jnp.maximum(abs(size), 1e-30)
+            return unravel(value), largest(gaps) + of_steps + self._unresolved(coupling, weights)
+
+        slot_means, errors = zip(*once_each(integrate, slots))
+        return sum_of_products(part, slot_means), largest(jnp.stack(errors))
+
+    def concordance(self, part: Elementary, laws: Sequence[Continuous]) -> tuple[Array, Float[Array, ""]]:
+        """Kendall's tau or Spearman's rho, and its error."""
+        coupling = self._prior(laws[0])[1]
+
+        def prepare(law: Continuous) -> tuple[list[Fine], list[Weights], Array]:
+            fine, of_steps = self._columns(law)
+            weights = list(map(_weights, columns := list(map(_binned, fine))))
+            # A mean sign seldom moves by as much as the mass that the steps misplace.
+            return columns, weights, of_steps / (3 if self.on_average else 1) + self._unresolved(coupling, weights)
+
+        slots, weights, errors = zip(*once_each(prepare, laws))
+        (across, along), of_runs = zip(_signs(slots[0][0], slots[1][0]), _signs(slots[0][1], slots[-1][1]))
+
+        def under(coupling: Float[Array, "side side"]) -> Float[Array, ""]:
+            masses = [_contracted(coupling, each) for each in weights]
+            if isinstance(part, KendallTau):
+                both = product("ik,kj->ij", across, coupling) * product("ik,kj->ij", coupling, along)
+                return both.sum() / masses[0] / masses[1]
+            first = product("ik,k->i", across, _contracted(coupling, weights[1][1:]) / masses[1])
+            second = product("ik,k->i", along, _contracted(coupling.T, weights[2][:1]) / masses[2])
+            return 3 * _contracted(coupling, [first, second]) / masses[0]
+
+        value, rough = under(coupling), under(self._lowered(coupling))
+        error = abs(rough - value) + sum(of_runs) + largest(jnp.stack(errors))
+        counts_ties = isinstance(part, KendallTau) and part.variant != "a"
+        return jnp.append(value, jnp.ones(2)) if counts_ties else value, error
+
+    def _prior(self, law: Continuous) -> tuple[Float[Array, "nodes ..."], Table]:
+        """Its values at the cells' nodes, and its density there over that of independent columns."""
+        axis = self._reach * (_centres(self.count)[:, None] + _NODES / self.count).ravel()
+        z = jnp.stack(jnp.meshgrid(*[jnp.asarray(axis, float)] * law.dimension, indexing="ij"))
+        y, log_ratio, _ = at_nodes(_factors(law).prior, z.reshape(law.dimension, -1), 0)
+        return y, jnp.exp(log_ratio).reshape(z.shape[1:])
+
+    def _columns(self, law: Continuous) -> tuple[list[Fine], Float[Array, ""]]:
+        """With the fine grid's error."""
+        grid, columns = Grid(self.count * self.steps, 1, self._reach), _factors(law).columns
+        weights = [grid.nodes(column).weights for column in columns]
+        probed = [grid.nodes(column, WIDE).weights for column in columns] if law.blurred else weights
+        errors = jax.vmap(lambda each: grid.error(each, law.blurred, self.on_average))(jnp.stack(probed))
+        return [each.reshape(self.count, -1) for each in weights], largest(errors)
+
+    def _lowered(self, table: Table) -> Table:
+        for _ in range(table.ndim):
+            table = product("n...,mn->...m", table, self._lowering)
+        return table
+
+    def _unresolved(self, coupling: Table, weights: Sequence[Weights]) -> Float[Array, ""]:
+        """Where the cells are too wide for the prior, two sums can agree by chance. This error cannot vanish so."""
+        astray = _contracted(abs(self._lowered(coupling) - coupling), list(map(abs, weights)))
+        return (astray / _contracted(coupling, weights) / 4) ** 2
+
+    @property
+    def _side(self) -> int:
+        return self.count * len(_NODES)
+
+    @property
+    def _reach(self) -> int:
+        return 6 if self.on_average else 8
+
+    @property
+    def _lowering(self) -> Float[Array, "side side"]:
+        return jnp.asarray(np.kron(np.eye(self.count), _LOWERING), float)
+
+
+def _centres(count: int) -> np.ndarray:
+    """Of equal parts of the interval from −1 to 1."""
+    return np.arange(1 - count, count, 2) / count
+
+
+def _lagrange(steps: int) -> Float[Array, "nodes steps"]:
+    return jnp.asarray(np.linalg.solve(_BASIS.T, legvander(_centres(steps), len(_NODES) - 1).T), float)
+
+
+def _weights(column: Fine) -> Weights:
+    return product("cs,ns->cn", column, _lagrange(column.shape[1])).ravel()
+
+
+def _binned(column: Fine) -> Fine:
+    """Each run of steps becomes two, with its mass and its mean."""
+    shares = jnp.asarray(0.5 + np.outer(_centres(_RUN), [-1, 1]), float)
+    return product("rs,st->rt", column.reshape(-1, _RUN), shares).reshape(len(column), -1)
+
+
+def _signs(first: Fine, second: Fine) -> tuple[Float[Array, "side side"], Float[Array, ""]]:
+    """For each pair of nodes, its weight in the mean sign of two values' difference. The runs' error comes too."""
+    own, other = (each[:, None] * _lagrange(each.shape[1]) for each in (first, second))
+    u, v = (_weights(each).reshape(len(each), -1) for each in (first, second))
+    earlier = jnp.vectorize(before, signature="(n)->(n)")(other)
+    within = product("cns,cms->cnm", own, 2 * earlier + other - v[..., None])
+    order = np.sign(np.subtract.outer(*[np.arange(len(first))] * 2))[:, None, :, None]
+    signs = jnp.where(order == 0, within[:, :, None], order * u[..., None, None] * v)
+    # The part from within the runs is exact for straight densities, and so is out by about its square.
+    (even, odd), (other_even, other_odd) = (each.reshape(-1, 2).T for each in (first, second))
+    of_runs = abs(odd * other_even - even * other_odd).sum() + abs(first * second).sum() ** 2
+    return signs.reshape(u.size, -1), of_runs**2
+
+
+def _contracted(table: Array, weights: Sequence[Weights]) -> Array:
+    """Along its last axes."""
+    return functools.reduce(functools.partial(product, "...n,n->..."), reversed(weights), table)
+
+
+def _factors(law: Continuous) -> Factorised:
+    factors = law.factorised()
+    assert factors is not None
+    return factors
