@@ -27,3 +27,8 @@ def kendall(model, density, x1, x2):
 
 def means(model, density, x):
     return np.array([[AXIS @ each.sum(1), AXIS @ each.sum(0)] for each in posteriors(model, density, x)])
+
+
+def disguised(link):
+    """The same function, which `Latent` must now treat as one that mixes its columns."""
+    return lambda y: link(np.eye(len(y)) @ y)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from boxes import box_moments
 from catalogue import STATISTICS, tiered
+from columnwise import disguised
 from scipy import integrate, stats
 
 import jaxcondu as cu
@@ -16,6 +17,7 @@ from jaxcondu.models import Autoregression, Copula, Custom, HiddenMarkov, Latent
 
 pytestmark = pytest.mark.usefixtures("quick_compiler")
 
+EITHER_GUISE = pytest.mark.parametrize("guise", [lambda link: link, disguised], ids=["columnwise", "disguised"])
 POINTS = np.array([0.3, -0.8, 1.2, 0.1])
 NAMES = [name for name in STATISTICS if name != "auc"]
 
@@ -156,8 +158,10 @@ def test_a_link_that_rounds_the_state(name):
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize(("dimension", "half"), [(2, 2), (2, 0.5), (3, 2)])
-def test_a_vector_state_under_uniform_noise(dimension, half):
-    model = Latent(p.VARMA(0.4 * np.eye(dimension) + 0.1), lambda y: 2 * jnp.sinh(y / 2), half, p.Uniform(1, -1, 1))
+@EITHER_GUISE
+def test_a_vector_state_under_uniform_noise(dimension, half, guise):
+    link = guise(lambda y: 2 * jnp.sinh(y / 2))
+    model = Latent(p.VARMA(0.4 * np.eye(dimension) + 0.1), link, half, p.Uniform(1, -1, 1))
     x = model.sample(jax.random.key(0), 8)[0]
     means, covariances = box_moments(model, x, lambda x: 2 * np.arcsinh(x / 2))
     np.testing.assert_allclose(cu.truth(s.Mean(), model, x), means, atol=1e-4)
@@ -173,10 +177,10 @@ def tilted(y):
     return y + jnp.tanh(y)
 
 
-def with_independent_columns(dimension, link, name, scale, points):
+def with_independent_columns(dimension, link, name, scale, points, guise=disguised):
     """The model, some of its covariates, and the posterior means, each of which is an integral over a line."""
     (noise, law), t = NOISES[name], np.linspace(-10, 10, 400_001)
-    model = Latent(p.VARMA(0.6 * np.eye(dimension)), link, scale, noise)
+    model = Latent(p.VARMA(0.6 * np.eye(dimension)), guise(link), scale, noise)
     x, prior, signal = model.sample(jax.random.key(0), points)[0], stats.norm.pdf(t, 0, 1.25), np.asarray(link(t))
     means = [np.average(t, weights=prior * law.pdf((each - signal) / scale)) for each in np.ravel(x)]
     return model, x, np.reshape(means, x.shape)
@@ -187,8 +191,9 @@ NARROW = [(2, "laplace", 0.05), (2, "uniform", 0.1), (3, "normal", 0.3), (4, "la
 
 @pytest.mark.parametrize(("dimension", "name", "scale"), NARROW)
 @pytest.mark.exhaustive
-def test_a_posterior_that_fills_little_of_its_priors_space(dimension, name, scale):
-    model, x, means = with_independent_columns(dimension, tilted, name, scale, 4)
+@EITHER_GUISE
+def test_a_posterior_that_fills_little_of_its_priors_space(dimension, name, scale, guise):
+    model, x, means = with_independent_columns(dimension, tilted, name, scale, 4, guise)
     np.testing.assert_allclose(cu.truth(s.Mean(), model, x), means, atol=1e-4)
 
 
@@ -210,8 +215,9 @@ def test_a_users_function_of_two_narrow_posteriors(name):
         (4, folded, "normal", 0.3),
     ],
 )
-def test_a_posterior_with_many_narrow_modes_is_right_or_refused(dimension, link, name, scale):
-    model, x, means = with_independent_columns(dimension, link, name, scale, 12)
+@EITHER_GUISE
+def test_a_posterior_with_many_narrow_modes_is_right_or_refused(dimension, link, name, scale, guise):
+    model, x, means = with_independent_columns(dimension, link, name, scale, 12, guise)
     for point, expected in zip(x, means):
         try:
             np.testing.assert_allclose(cu.truth(s.Mean(), model, point[None])[0], expected, atol=1e-4)

@@ -84,6 +84,8 @@ def compare(model, statistic, measure, points, nodes=None, replicates=10**6, ref
         *(slow(Latent(STATE, lambda y, at=at: 3.0 * (y > at)), s.Mean(), "diagonal") for at in (0.3, 1, 1.25)),
         slow(PLANE, s.Mean(), "diagonal"),
         slow(PLANE, s.KendallTau(), "diagonal"),
+        slow(Latent(PAIR, columnwise.disguised(link)), s.KendallTau(), "diagonal"),
+        slow(Latent(PAIR, columnwise.disguised(link)), s.Correlation(), "joint"),
         slow(PLANE, s.Correlation(), "joint"),
         slow(Latent(PAIR, link, 1, BOXED), s.KendallTau(), "product"),
         slow(Latent(PAIR, link, 0.3, STUDENT), s.KendallTau(), "product"),
@@ -188,7 +190,26 @@ def test_further_patches_take_the_points_where_a_mean_climbs_in_steps():
 
 
 @pytest.mark.exhaustive
-def test_the_waves_serve_the_points_that_are_not_interpolated(monkeypatch):
+@pytest.mark.parametrize("link", [jnp.square, jnp.round])
+def test_posteriors_that_are_too_rough_for_the_waves_keep_the_allowed_error(link):
+    model = Latent(PAIR, link, 0.3)
+    exact = functools.partial(columnwise.kendall, model, stats.norm.pdf)
+    errors, _ = compare(model, s.KendallTau(), "product", 400, replicates=1000, reference=exact, size=1)
+    assert errors.mean() < 1
+    assert errors.max() < 32
+
+
+@pytest.mark.exhaustive
+def test_narrow_noise_in_three_dimensions_keeps_the_allowed_error():
+    state = p.VARMA(0.4 * np.eye(3) + 0.1)
+    exact = functools.partial(truth_at, s.Mean(), Latent(state, 1, 0.03))
+    errors, _ = compare(Latent(state, lambda y: y, 0.03), s.Mean(), "diagonal", 400, replicates=1, reference=exact)
+    assert errors.mean() < 1
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("link", [link, columnwise.disguised(link)])
+def test_the_points_that_are_not_interpolated_keep_the_allowed_error(monkeypatch, link):
     def no_patch(patches, places, _):
         return jnp.full(len(places), len(patches.reach))
 
@@ -370,6 +391,8 @@ def test_jumps_and_features_between_the_anchors_are_not_smoothed_over(mean):
         slow(Latent(STATE, jnp.sinh, 1, BOXED), s.Variance()),
         slow(Latent(PAIR, link, 1, BOXED), s.Covariance()),
         slow(Latent(PAIR, link, 1, p.Laplace()), s.KendallTau()),
+        slow(Latent(PAIR, columnwise.disguised(link), 1, BOXED), s.Covariance()),
+        slow(Latent(PAIR, columnwise.disguised(link), 1, p.Laplace()), s.KendallTau()),
     ],
 )
 def test_the_smaller_rules_of_a_short_simulation_keep_the_allowed_error(model, statistic):

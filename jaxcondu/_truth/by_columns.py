@@ -64,21 +64,21 @@ class Cells(NamedTuple):
         y, coupling = self._prior(laws[0])
         unravel = ravel_pytree(list(part.factors(y[0])))[1]
 
-        def means(values: Float[Array, "outputs nodes"], weights: Sequence[Weights]) -> Float[Array, " outputs"]:
-            rows = jnp.pad(values, ((1, 0), (0, 0)), constant_values=1).reshape(-1, *coupling.shape)
-            totals = _contracted(stored(rows * coupling), weights)
+        def means(values: Float[Array, "nodes outputs"], weights: Sequence[Weights]) -> Float[Array, " outputs"]:
+            rows = jnp.pad(values, ((0, 0), (1, 0)), constant_values=1).reshape(*coupling.shape, -1)
+            totals = _contracted(stored(rows * coupling[..., None]), weights)
             return totals[1:] / totals[0]
 
         slots, centre = once_each(self._columns, laws), 0
         if part.shift_invariant is True:
             # With one centre for all queries, they share their table.
-            centre = y.mean(0) if self.on_average else means(y.T, list(map(_weights, slots[0][0])))
-        factors = jax.vmap(lambda y: ravel_pytree(part.factors(y - centre))[0], out_axes=1)(y)
+            centre = y.mean(0) if self.on_average else means(y, list(map(_weights, slots[0][0])))
+        factors = jax.vmap(lambda y: ravel_pytree(part.factors(y - centre))[0])(y)
 
         def integrate(slot: tuple[list[Fine], Array]) -> tuple[list[Array], Array]:
             weights, of_steps = list(map(_weights, slot[0])), slot[1]
             ways = [jnp.stack([each, product("n,nm->m", each, self._lowering), abs(each)]) for each in weights]
-            results = jax.vmap(functools.partial(means, jnp.vstack([factors, abs(factors)])))(ways)
+            results = jax.vmap(functools.partial(means, jnp.hstack([factors, abs(factors)])))(ways)
             (value, rough, _), (size, _, unsigned) = jnp.split(results, 2, 1)
             gaps = (abs(rough - value) + 4 * jnp.finfo(value.dtype).eps * unsigned) / jnp.maximum(abs(size), 1e-30)
             return unravel(value), largest(gaps) + of_steps + self._unresolved(coupling, weights)
@@ -104,8 +104,8 @@ class Cells(NamedTuple):
             if isinstance(part, KendallTau):
                 both = product("ik,kj->ij", across, coupling) * product("ik,kj->ij", coupling, along)
                 return both.sum() / masses[0] / masses[1]
-            first = product("ik,k->i", across, _contracted(coupling, weights[1][1:]) / masses[1])
-            second = product("ik,k->i", along, _contracted(coupling.T, weights[2][:1]) / masses[2])
+            first = product("ik,k->i", across, _contracted(coupling.T, weights[1][1:]) / masses[1])
+            second = product("ik,k->i", along, _contracted(coupling, weights[2][:1]) / masses[2])
             return 3 * _contracted(coupling, [first, second]) / masses[0]
 
         value, rough = under(coupling), under(self._lowered(coupling))
@@ -122,11 +122,11 @@ class Cells(NamedTuple):
 
     def _columns(self, law: Continuous) -> tuple[list[Fine], Float[Array, ""]]:
         """With the fine grid's error."""
-        grid, columns = Grid(self.count * self.steps, 1, self._reach), _factors(law).columns
+        grid, (_, columns, exists) = Grid(self.count * self.steps, 1, self._reach), _factors(law)
         weights = [grid.nodes(column).weights for column in columns]
         probed = [grid.nodes(column, WIDE).weights for column in columns] if law.blurred else weights
         errors = jax.vmap(lambda each: grid.error(each, law.blurred, self.on_average))(jnp.stack(probed))
-        return [each.reshape(self.count, -1) for each in weights], largest(errors)
+        return [each.reshape(self.count, -1) for each in weights], jnp.where(exists, largest(errors), jnp.inf)
 
     def _lowered(self, table: Table) -> Table:
         for _ in range(table.ndim):
@@ -185,8 +185,8 @@ def _signs(first: Fine, second: Fine) -> tuple[Float[Array, "side side"], Float[
 
 
 def _contracted(table: Array, weights: Sequence[Weights]) -> Array:
-    """Along its last axes."""
-    return functools.reduce(functools.partial(product, "...n,n->..."), reversed(weights), table)
+    """Along its first axes."""
+    return functools.reduce(lambda rest, each: product("n,n...->...", each, rest), weights, table)
 
 
 def _factors(law: Continuous) -> Factorised:

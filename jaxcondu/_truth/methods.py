@@ -34,7 +34,7 @@ _SIDES = {1: (192, 4096, 2**16, 2**21), 2: (80, 256, 1280), 3: (48, 128)}
 # For a posterior in a simulation, whose test points are seldom far out.
 _SIMULATION_SIDES = {1: (144, 1536, 32768), 2: (60, 160, 400, 1280)}
 # For each dimension, the sizes of the `Cells` to try.
-_CELLS = {2: [(12, 1024), (24, 8192)], 3: [(12, 8192)], 4: [(5, 2**15)]}
+_CELLS = {2: [(12, 2048), (24, 2**15)], 3: [(16, 2**15)]}
 _SIMULATION_CELLS = {2: [(6, 768), (12, 2048)], 3: [(6, 1024)], 4: [(4, 1024)]}
 # The most values in a table of h.
 _LARGEST_TABLE = 2**24
@@ -57,10 +57,10 @@ class Problem:
         self.takes_quadrature = not self.closed and isinstance(law, Continuous)
         self.estimates_error = isinstance(part, POLYNOMIAL | _RANKS)
         self.dimension, self.blurred = (law.dimension, law.blurred) if isinstance(law, Continuous) else (0, False)
-        factors = law.factorised() if isinstance(law, Continuous) and self.dimension in _CELLS else None
-        # A state can have more coordinates than columns, and then they are not its columns' own.
-        in_columns = factors is not None and len(factors.columns) == self.dimension
-        self.factorised = in_columns and self.estimates_error and not self.nodes
+        factors = law.factorised() if isinstance(law, Continuous) and self.estimates_error else None
+        by_columns = factors and len(factors.columns) == self.dimension and not self.nodes
+        sizes = (_SIMULATION_CELLS if self.on_average else _CELLS).get(self.dimension, []) if by_columns else []
+        self.cells = [Cells(*size, self.on_average) for size in sizes]
         # Zooming takes too long for a simulation's many points.
         self.zooms = shared and self.dimension > 1 and not (self.nodes or self.on_average)
         # The most weight that one tuple of a lattice may have.
@@ -98,8 +98,8 @@ class Problem:
         return self._with_cells(Cells.polynomial, methods) + self._zooming(self._polynomial_on_lattice, 2**20)
 
     def _with_cells(self, rule: Callable[..., tuple[Array, Array]], general: list[Method]) -> list[Method]:
-        """Where the columns are observed separately. The last general rule stays for closely correlated ones."""
-        if not self.factorised:
+        """These rules, and those for columns that are observed separately."""
+        if not self.cells:
             return general
 
         def method(cells: Cells) -> Method:
@@ -109,9 +109,9 @@ class Problem:
 
             return Method(integrate, *cells.floats(self.part, self.dimension, self.outputs), shares_work=True)
 
-        sizes = (_SIMULATION_CELLS if self.on_average else _CELLS)[self.dimension]
-        own = [method(Cells(*size, self.on_average)) for size in sizes]
-        smaller = general[:-1] if self.dimension > 2 else []
+        own = list(map(method, self.cells))
+        # In the plane, a smaller general rule serves only a state that is nearly singular.
+        smaller = general[:-1] if self.dimension > 2 else general[1:2] if self.on_average else []
         return [*sorted(smaller + own, key=lambda each: each.floats), general[-1]]
 
     def _zooming(self, integrate: Callable[..., Integral], count: int) -> list[Method]:

@@ -119,7 +119,7 @@ def _dependence(nodes: Nodes, unit: Float[Array, "2"], waves: int) -> tuple[Arra
         (cc, cs), (sc, ss) = products.reshape(2, waves, 2, -1).swapaxes(1, 2)
         return jnp.stack([jnp.hstack([cc - ss, cc + ss]), jnp.hstack([sc + cs, sc - cs])]).reshape(2, -1)
 
-    both = as_terms(product("na,nb->ab", u * nodes.weights[:, None], v))
+    both = as_terms(product("na,nb->ab", stored(u * nodes.weights[:, None]), v))
     apart = as_terms(jnp.outer(product("n,na->a", nodes.weights, u), product("n,nb->b", nodes.weights, v)))
     return ((both - apart) ** 2).sum(0) * (both**2 + apart**2).sum(0), (both**2 - apart**2).sum(0)
 

@@ -9,7 +9,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import block_diag
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from .._compiler import stored
 from .._numerics import product
@@ -77,6 +77,8 @@ class Factorised(NamedTuple):
     prior: "Continuous"
     # Laws of one coordinate each, of which only the weights matter.
     columns: list["Continuous"]
+    # A singular law has no such product. The other fields then stand in, so that gradients stay finite.
+    exists: Bool[Array, ""]
 
 
 class Continuous(Law):

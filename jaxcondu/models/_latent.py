@@ -121,10 +121,13 @@ class _Columnwise(Derived):
 
     @classmethod
     def of(cls, posterior: Any, prior: Gaussian, residual: Callable[[Array], Array], noise: Law) -> "_Columnwise":
+        exists = (jnp.diag(root(gram(prior.root))) > 0).all()
+        prior = Gaussian(prior.mean, jnp.where(exists, prior.root, jnp.eye(*prior.root.shape)))
+
         def column(index: int) -> Any:
             return _observe(Gaussian(), lambda z: residual(prior.mean + prior.deviation * z)[index], noise, False)
 
-        return cls(posterior, Factorised(prior.aligned(), list(map(column, range(len(prior.mean))))))
+        return cls(posterior, Factorised(prior.aligned(), list(map(column, range(len(prior.mean)))), exists))
 
     def transport(self, z: Array) -> Node:
         return self.base.transport(z)
