@@ -11,7 +11,7 @@ from scipy import stats
 import jaxcondu as cu
 from jaxcondu import processes as p
 from jaxcondu import statistics as s
-from jaxcondu.models import Latent
+from jaxcondu.models import Custom, Latent
 from jaxcondu.models._dependence import is_columnwise
 
 KEY = jax.random.key(0)
@@ -52,6 +52,7 @@ def test_a_link_is_columnwise_only_if_no_step_can_mix_its_columns(link, expected
         *(slow(s.Correlation(), 0.5), slow(s.Covariance(), -0.9)),
     ],
 )
+@pytest.mark.usefixtures("quick_compiler")
 def test_wide_and_narrow_posteriors_match_the_closed_form(statistic, correlation):
     """A link that is a function hides the closed form. The points are near enough for their laws to overlap."""
     for scale in [1, 0.1, 0.03] if isinstance(statistic, s.Correlation | s.Covariance) else [1, 0.1, 0.01]:
@@ -93,3 +94,23 @@ def test_gradients_match_those_of_the_closed_form(statistic, correlation):
     got, expected = (jax.grad(truth, (1, 2, 3))(link, *arguments) for link in (jnp.positive, 1))
     for each in zip(got, expected):
         np.testing.assert_allclose(*each, atol=1e-4)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("statistic", [s.KendallTau(), s.Covariance()])
+@pytest.mark.parametrize("shift", [None, 1])
+def test_a_users_model_may_transform_the_posterior(statistic, shift):
+    """One column is reversed, and the values may move with the point."""
+
+    def model(link, transform):
+        hidden = Latent(state(0.5), link)
+        return Custom(hidden.draw, lambda x: transform(hidden.conditional(x), shift * x if shift else 0))
+
+    signs, at = np.array([1, -1]), cu.tuples([[0.3, -0.2]], [[0.8, 0.4]])
+    mapped = model(jnp.positive, lambda law, location: law.image(lambda y: location + signs * y))
+    normal = model(1, lambda law, location: law.affine(location, signs))
+    if shift and isinstance(statistic, s.KendallTau):
+        with pytest.raises(ValueError, match="neither Gaussian"):
+            cu.truth(statistic, mapped, at)
+    else:
+        np.testing.assert_allclose(cu.truth(statistic, mapped, at), cu.truth(statistic, normal, at), atol=1e-4)

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 from numpy.polynomial.legendre import leggauss, legvander
 
 from .._compiler import stored
@@ -61,7 +61,8 @@ class Cells(NamedTuple):
 
     def polynomial(self, part: SumOfProducts, laws: Sequence[Continuous]) -> tuple[Array, Float[Array, ""]]:
         """The mean of h, and the largest relative error in those of its factors."""
-        y, coupling = self._prior(laws[0])
+        values, coupling = self._prior(laws[0])
+        y = part.prepare(values)
         unravel = ravel_pytree(list(part.factors(y[0])))[1]
 
         def means(values: Float[Array, "nodes outputs"], weights: Sequence[Weights]) -> Float[Array, " outputs"]:
@@ -88,16 +89,17 @@ class Cells(NamedTuple):
 
     def concordance(self, part: Elementary, laws: Sequence[Continuous]) -> tuple[Array, Float[Array, ""]]:
         """Kendall's tau or Spearman's rho, and its error."""
-        coupling = self._prior(laws[0])[1]
+        y, coupling = self._prior(laws[0])
 
-        def prepare(law: Continuous) -> tuple[list[Fine], list[Weights], Array]:
+        def prepare(law: Continuous) -> tuple[list[_Runs], list[Weights], Array]:
             fine, of_steps = self._columns(law)
-            weights = list(map(_weights, columns := list(map(_binned, fine))))
+            columns = list(map(_Runs.of, fine))
+            weights = [each.sums.sum(2).ravel() for each in columns]
             # A mean sign seldom moves by as much as the mass that the steps misplace.
             return columns, weights, of_steps / (3 if self.on_average else 1) + self._unresolved(coupling, weights)
 
         slots, weights, errors = zip(*once_each(prepare, laws))
-        (across, along), of_runs = zip(_signs(slots[0][0], slots[1][0]), _signs(slots[0][1], slots[-1][1]))
+        (across, along), of_runs = zip(slots[0][0].signs(slots[1][0]), slots[0][1].signs(slots[-1][1]))
 
         def under(coupling: Float[Array, "side side"]) -> Float[Array, ""]:
             masses = [_contracted(coupling, each) for each in weights]
@@ -110,6 +112,7 @@ class Cells(NamedTuple):
 
         value, rough = under(coupling), under(self._lowered(coupling))
         error = abs(rough - value) + sum(of_runs) + largest(jnp.stack(errors))
+        error = jnp.where(_rises_by_columns(y.reshape(*coupling.shape, 2)), error, jnp.inf)
         counts_ties = isinstance(part, KendallTau) and part.variant != "a"
         return jnp.append(value, jnp.ones(2)) if counts_ties else value, error
 
@@ -156,32 +159,49 @@ def _centres(count: int) -> np.ndarray:
     return np.arange(1 - count, count, 2) / count
 
 
-def _lagrange(steps: int) -> Float[Array, "nodes steps"]:
-    return jnp.asarray(np.linalg.solve(_BASIS.T, legvander(_centres(steps), len(_NODES) - 1).T), float)
+def _lagrange(places: np.ndarray) -> Float[Array, "nodes places"]:
+    return jnp.asarray(np.linalg.solve(_BASIS.T, legvander(places, len(_NODES) - 1).T), float)
 
 
 def _weights(column: Fine) -> Weights:
-    return product("cs,ns->cn", column, _lagrange(column.shape[1])).ravel()
+    return product("cs,ns->cn", column, _lagrange(_centres(column.shape[1]))).ravel()
 
 
-def _binned(column: Fine) -> Fine:
-    """Each run of steps becomes two, with its mass and its mean."""
-    shares = jnp.asarray(0.5 + np.outer(_centres(_RUN), [-1, 1]), float)
-    return product("rs,st->rt", column.reshape(-1, _RUN), shares).reshape(len(column), -1)
+class _Runs(NamedTuple):
+    """A column, with each run of steps moved to its two Gauss points. That keeps the run's mass and its mean."""
+
+    low: Float[Array, "cells runs"]
+    high: Float[Array, "cells runs"]
+    # The sum of the two and their difference, shared out among the cell's nodes.
+    sums: Float[Array, "cells nodes runs"]
+    tilts: Float[Array, "cells nodes runs"]
+
+    @classmethod
+    def of(cls, column: Fine) -> "_Runs":
+        count, gauss = column.shape[1] // _RUN, np.array([-1, 1]) / 3**0.5
+        shares = jnp.asarray((1 + np.outer(_centres(_RUN), 1 / gauss)) / 2, float)
+        masses = stored(jnp.unstack(product("crs,sp->crp", column.reshape(-1, count, _RUN), shares), axis=2))
+        low, high = (mass[:, None] * _lagrange(_centres(count) + at / count) for mass, at in zip(masses, gauss))
+        return cls(masses[0], masses[1], *stored((low + high, high - low)))
+
+    def signs(self, other: "_Runs") -> tuple[Float[Array, "side side"], Float[Array, ""]]:
+        """For each pair of nodes, its weight in the mean sign of the two values' difference. With the error."""
+        u, v = self.sums.sum(2), other.sums.sum(2)
+        signed = 2 * jnp.vectorize(before, signature="(n)->(n)")(other.sums) + other.sums - v[..., None]
+        # The tilts give the sign within a run. Exact for straight densities, it is out by about its square.
+        pairs = (self.sums, signed - other.tilts / 3**0.5), (self.tilts, other.sums / 3**0.5)
+        within = jnp.add(*(product("cnr,cmr->cnm", *each) for each in pairs))
+        tie = abs((self.low + self.high) * (other.low + other.high)).sum() / 2
+        error = (abs(self.high * other.low - self.low * other.high).sum() + tie**2) ** 2
+        order = np.sign(np.subtract.outer(*[np.arange(len(u))] * 2))[:, None, :, None]
+        signs = jnp.where(order == 0, within[:, :, None], order * u[..., None, None] * v)
+        return signs.reshape(u.size, -1), error
 
 
-def _signs(first: Fine, second: Fine) -> tuple[Float[Array, "side side"], Float[Array, ""]]:
-    """For each pair of nodes, its weight in the mean sign of two values' difference. The runs' error comes too."""
-    own, other = (each[:, None] * _lagrange(each.shape[1]) for each in (first, second))
-    u, v = (_weights(each).reshape(len(each), -1) for each in (first, second))
-    earlier = jnp.vectorize(before, signature="(n)->(n)")(other)
-    within = product("cns,cms->cnm", own, 2 * earlier + other - v[..., None])
-    order = np.sign(np.subtract.outer(*[np.arange(len(first))] * 2))[:, None, :, None]
-    signs = jnp.where(order == 0, within[:, :, None], order * u[..., None, None] * v)
-    # The part from within the runs is exact for straight densities, and so is out by about its square.
-    (even, odd), (other_even, other_odd) = (each.reshape(-1, 2).T for each in (first, second))
-    of_runs = abs(odd * other_even - even * other_odd).sum() + abs(first * second).sum() ** 2
-    return signs.reshape(u.size, -1), of_runs**2
+def _rises_by_columns(y: Float[Array, "side side 2"]) -> Bool[Array, ""]:
+    """The signs compare coordinates of z, which stand for the columns only then."""
+    tables = jnp.stack([y[..., 0], y[..., 1].T])
+    return (jnp.diff(tables, axis=1) > 0).all() & (tables == tables[..., :1]).all()
 
 
 def _contracted(table: Array, weights: Sequence[Weights]) -> Array:

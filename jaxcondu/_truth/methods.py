@@ -58,7 +58,7 @@ class Problem:
         self.estimates_error = isinstance(part, POLYNOMIAL | _RANKS)
         self.dimension, self.blurred = (law.dimension, law.blurred) if isinstance(law, Continuous) else (0, False)
         factors = law.factorised() if isinstance(law, Continuous) and self.estimates_error else None
-        by_columns = factors and len(factors.columns) == self.dimension and not self.nodes
+        by_columns = factors and len(factors.columns) == self.dimension and shared and not self.nodes
         sizes = (_SIMULATION_CELLS if self.on_average else _CELLS).get(self.dimension, []) if by_columns else []
         self.cells = [Cells(*size, self.on_average) for size in sizes]
         # Zooming takes too long for a simulation's many points.

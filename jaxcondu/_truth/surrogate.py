@@ -76,7 +76,7 @@ def surrogate_for(ladder: Ladder, queries: int) -> Surrogate | None:
     def least(fitted: PyTree) -> tuple[Array, Array]:
         """A further patch may fail, so it must promise more. A posterior's hard points take larger rules."""
         anchor, query = form.costs(fitted)
-        saved = queries * jnp.maximum(floats * (4.0 if often_short else 1.0) - query, 1)
+        saved = float(queries) * jnp.maximum(floats * (4.0 if often_short else 1.0) - query, 1)
         further = (fewest * floats + 6.0 * count**3) / (queries * form.slots * floats * (4 if shared else 1))
         first = count * jnp.asarray(anchor) / saved
         return first, first + further
@@ -133,13 +133,8 @@ def _patched(
         # After a failure, anchors that are closer together may do better.
         bite = jnp.where(success >= 0.5, jnp.where(first, left / 2, bite), target.mean() / 3)
         doubt += taken.mean() * error
-        after = _Progress(
-            jnp.minimum(left, bite) > jnp.maximum(for_further, 64 / len(wanted)),
-            wanted & ~taken,
-            bite,
-            patch.kernel.width,
-            doubt,
-        )
+        go_on = jnp.minimum(left, bite) > jnp.maximum(for_further, 64 / len(wanted))
+        after = _Progress(go_on, wanted & ~taken, bite, patch.kernel.width, doubt)
         return (after, panel), patch
 
     def step(state: tuple[_Progress, Panel], index: Array) -> tuple[tuple[_Progress, Panel], Patch]:

@@ -73,7 +73,7 @@ class Law(eqx.Module):
 class Factorised(NamedTuple):
     """A law's weights as a product: a smooth factor for all coordinates of z, and any factor for each."""
 
-    # It has the law's values. Each column of a hidden state rises with its own coordinate.
+    # It has the law's values, and the smooth factor as its weights.
     prior: "Continuous"
     # Laws of one coordinate each, of which only the weights matter.
     columns: list["Continuous"]
