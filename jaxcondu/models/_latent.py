@@ -122,7 +122,7 @@ class _Columnwise(Derived):
     @classmethod
     def of(cls, posterior: Any, prior: Gaussian, residual: Callable[[Array], Array], noise: Law) -> "_Columnwise":
         exists = (jnp.diag(root(gram(prior.root))) > 0).all()
-        prior = Gaussian(prior.mean, jnp.where(exists, prior.root, jnp.eye(*prior.root.shape)))
+        prior = Gaussian(prior.mean, jnp.where(exists, prior.root, jnp.eye(len(prior.root), prior.dimension)))
 
         def column(index: int) -> Any:
             return _observe(Gaussian(), lambda z: residual(prior.mean + prior.deviation * z)[index], noise, False)
