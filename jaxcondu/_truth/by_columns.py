@@ -6,13 +6,12 @@ polynomials' two highest degrees shows the error.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float
 from numpy.polynomial.legendre import leggauss, legvander
 
@@ -22,8 +21,8 @@ from .._numerics import largest, product
 from ..laws._base import Continuous, Factorised
 from ..statistics import Elementary, KendallTau, SumOfProducts
 from .integrals import once_each
-from .rules import WIDE, Grid, at_nodes
-from .sums import sum_of_products
+from .rules import Grid, at_nodes
+from .sums import FlatFactors, untied
 
 # The nodes in a cell that runs from −1 to 1, and the Legendre polynomials there.
 _NODES = leggauss(8)[0]
@@ -54,7 +53,7 @@ class Cells(NamedTuple):
         fine, table = dimension * self.count * self.steps, self._side**dimension
         if not isinstance(part, SumOfProducts):
             held = 4 * fine + 12 * (2 * fine // _RUN + table)
-            return 4 * held, held
+            return 3 * held, held
         own = part.shift_invariant is True and not self.on_average
         held = 4 * fine + 6 * (1 + outputs) * (table if own else table // self._side)
         return 4 * held + (1 + outputs) * table // 2, held
@@ -62,8 +61,8 @@ class Cells(NamedTuple):
     def polynomial(self, part: SumOfProducts, laws: Sequence[Continuous]) -> tuple[Array, Float[Array, ""]]:
         """The mean of h, and the largest relative error in those of its factors."""
         values, coupling = self._prior(laws[0])
-        y = part.prepare(values)
-        unravel = ravel_pytree(list(part.factors(y[0])))[1]
+        y, astray = part.prepare(values), abs(self._lowered(coupling) - coupling)
+        flat = FlatFactors(part, y.shape[1:])
 
         def means(values: Float[Array, "nodes outputs"], weights: Sequence[Weights]) -> Float[Array, " outputs"]:
             rows = jnp.pad(values, ((0, 0), (1, 0)), constant_values=1).reshape(*coupling.shape, -1)
@@ -74,47 +73,49 @@ class Cells(NamedTuple):
         if part.shift_invariant is True:
             # With one centre for all queries, they share their table.
             centre = y.mean(0) if self.on_average else means(y, list(map(_weights, slots[0][0])))
-        factors = jax.vmap(lambda y: ravel_pytree(part.factors(y - centre))[0])(y)
+        factors = jax.vmap(flat.at)(y - centre)
 
-        def integrate(slot: tuple[list[Fine], Array]) -> tuple[list[Array], Array]:
+        def integrate(slot: tuple[list[Fine], Array]) -> tuple[Array, Array]:
             weights, of_steps = list(map(_weights, slot[0])), slot[1]
             ways = [jnp.stack([each, product("n,nm->m", each, self._lowering), abs(each)]) for each in weights]
             results = jax.vmap(functools.partial(means, jnp.hstack([factors, abs(factors)])))(ways)
             (value, rough, _), (size, _, unsigned) = jnp.split(results, 2, 1)
             gaps = (abs(rough - value) + 4 * jnp.finfo(value.dtype).eps * unsigned) / jnp.maximum(abs(size), 1e-30)
-            return unravel(value), largest(gaps) + of_steps + self._unresolved(coupling, weights)
+            return value, largest(gaps) + of_steps + _unresolved(coupling, astray, weights)
 
         slot_means, errors = zip(*once_each(integrate, slots))
-        return sum_of_products(part, slot_means), largest(jnp.stack(errors))
+        return flat.mean_of_h(slot_means), largest(jnp.stack(errors))
 
     def concordance(self, part: Elementary, laws: Sequence[Continuous]) -> tuple[Array, Float[Array, ""]]:
         """Kendall's tau or Spearman's rho, and its error."""
         y, coupling = self._prior(laws[0])
+        lowered = self._lowered(coupling)
+        astray = abs(lowered - coupling)
 
         def prepare(law: Continuous) -> tuple[list[_Runs], list[Weights], Array]:
             fine, of_steps = self._columns(law)
             columns = list(map(_Runs.of, fine))
             weights = [each.sums.sum(2).ravel() for each in columns]
             # A mean sign seldom moves by as much as the mass that the steps misplace.
-            return columns, weights, of_steps / (3 if self.on_average else 1) + self._unresolved(coupling, weights)
+            of_steps /= 3 if self.on_average else 1
+            return columns, weights, of_steps + _unresolved(coupling, astray, weights)
 
         slots, weights, errors = zip(*once_each(prepare, laws))
-        (across, along), of_runs = zip(slots[0][0].signs(slots[1][0]), slots[0][1].signs(slots[-1][1]))
+        # Kendall's tau needs the second column's matrix transposed, which is minus that of the slots swapped.
+        first, second = (1, 0) if isinstance(part, KendallTau) else (0, 2)
+        (across, along), of_runs = zip(slots[0][0].signs(slots[1][0]), slots[first][1].signs(slots[second][1]))
 
         def under(coupling: Float[Array, "side side"]) -> Float[Array, ""]:
             masses = [_contracted(coupling, each) for each in weights]
             if isinstance(part, KendallTau):
-                both = product("ik,kj->ij", across, coupling) * product("ik,kj->ij", coupling, along)
-                return both.sum() / masses[0] / masses[1]
-            first = product("ik,k->i", across, _contracted(coupling.T, weights[1][1:]) / masses[1])
-            second = product("ik,k->i", along, _contracted(coupling, weights[2][:1]) / masses[2])
-            return 3 * _contracted(coupling, [first, second]) / masses[0]
+                return -stored(across(coupling) * along(coupling.T).T).sum() / masses[0] / masses[1]
+            u = across(_contracted(coupling.T, weights[1][1:]) / masses[1])
+            v = along(_contracted(coupling, weights[2][:1]) / masses[2])
+            return 3 * _contracted(coupling, [u, v]) / masses[0]
 
-        value, rough = under(coupling), under(self._lowered(coupling))
+        value, rough = under(coupling), under(lowered)
         error = abs(rough - value) + sum(of_runs) + largest(jnp.stack(errors))
-        error = jnp.where(_rises_by_columns(y.reshape(*coupling.shape, 2)), error, jnp.inf)
-        counts_ties = isinstance(part, KendallTau) and part.variant != "a"
-        return jnp.append(value, jnp.ones(2)) if counts_ties else value, error
+        return untied(part, value), jnp.where(_rises_by_columns(y.reshape(*coupling.shape, 2)), error, jnp.inf)
 
     def _prior(self, law: Continuous) -> tuple[Float[Array, "nodes ..."], Table]:
         """Its values at the cells' nodes, and its density there over that of independent columns."""
@@ -126,20 +127,14 @@ class Cells(NamedTuple):
     def _columns(self, law: Continuous) -> tuple[list[Fine], Float[Array, ""]]:
         """With the fine grid's error."""
         grid, (_, columns, exists) = Grid(self.count * self.steps, 1, self._reach), _factors(law)
-        weights = [grid.nodes(column).weights for column in columns]
-        probed = [grid.nodes(column, WIDE).weights for column in columns] if law.blurred else weights
-        errors = jax.vmap(lambda each: grid.error(each, law.blurred, self.on_average))(jnp.stack(probed))
-        return [each.reshape(self.count, -1) for each in weights], jnp.where(exists, largest(errors), jnp.inf)
+        nodes, probed = zip(*map(grid.probed, columns))
+        errors = jnp.stack([grid.error(each.weights, law.blurred, self.on_average) for each in probed])
+        return [each.weights.reshape(self.count, -1) for each in nodes], jnp.where(exists, largest(errors), jnp.inf)
 
     def _lowered(self, table: Table) -> Table:
         for _ in range(table.ndim):
             table = product("n...,mn->...m", table, self._lowering)
         return table
-
-    def _unresolved(self, coupling: Table, weights: Sequence[Weights]) -> Float[Array, ""]:
-        """Where the cells are too wide for the prior, two sums can agree by chance. This error cannot vanish so."""
-        astray = _contracted(abs(self._lowered(coupling) - coupling), list(map(abs, weights)))
-        return (astray / _contracted(coupling, weights) / 4) ** 2
 
     @property
     def _side(self) -> int:
@@ -184,8 +179,11 @@ class _Runs(NamedTuple):
         low, high = (mass[:, None] * _lagrange(_centres(count) + at / count) for mass, at in zip(masses, gauss))
         return cls(masses[0], masses[1], *stored((low + high, high - low)))
 
-    def signs(self, other: "_Runs") -> tuple[Float[Array, "side side"], Float[Array, ""]]:
-        """For each pair of nodes, its weight in the mean sign of the two values' difference. With the error."""
+    def signs(self, other: "_Runs") -> tuple[Callable[[Array], Array], Float[Array, ""]]:
+        """The product with a matrix that weighs each pair of nodes in the difference's mean sign. With the error.
+
+        Between two cells the sign is fixed, so only the blocks on the diagonal are written out.
+        """
         u, v = self.sums.sum(2), other.sums.sum(2)
         signed = 2 * jnp.vectorize(before, signature="(n)->(n)")(other.sums) + other.sums - v[..., None]
         # The tilts give the sign within a run. Exact for straight densities, it is out by about its square.
@@ -193,9 +191,19 @@ class _Runs(NamedTuple):
         within = jnp.add(*(product("cnr,cmr->cnm", *each) for each in pairs))
         tie = abs((self.low + self.high) * (other.low + other.high)).sum() / 2
         error = (abs(self.high * other.low - self.low * other.high).sum() + tie**2) ** 2
-        order = np.sign(np.subtract.outer(*[np.arange(len(u))] * 2))[:, None, :, None]
-        signs = jnp.where(order == 0, within[:, :, None], order * u[..., None, None] * v)
-        return signs.reshape(u.size, -1), error
+        order = jnp.asarray(np.tri(len(u)) - np.tri(len(u)).T, float)
+
+        def times(table: Float[Array, "side ..."]) -> Float[Array, "side ..."]:
+            blocks = table.reshape(*v.shape, -1)
+            between = product("cd,dj->cj", order, product("dm,dmj->dj", v, blocks))
+            return (product("cnm,cmj->cnj", within, blocks) + u[..., None] * between[:, None]).reshape(table.shape)
+
+        return times, error
+
+
+def _unresolved(coupling: Table, astray: Table, weights: Sequence[Weights]) -> Float[Array, ""]:
+    """Where the cells are too wide for the prior, two sums can agree by chance. This error cannot vanish so."""
+    return (_contracted(astray, list(map(abs, weights))) / _contracted(coupling, weights) / 4) ** 2
 
 
 def _rises_by_columns(y: Float[Array, "side side 2"]) -> Bool[Array, ""]:

@@ -4,7 +4,6 @@ import dataclasses
 import math
 
 import jax.numpy as jnp
-from jax.flatten_util import ravel_pytree
 from jaxtyping import Array
 
 from ..statistics import Custom, Label, Mean, SumOfProducts
@@ -45,26 +44,20 @@ def _integrated(ladder: Ladder, points: Points) -> Features:
 
 def _by_factors(ladder: Ladder, part: SumOfProducts) -> Expansion:
     """The features are the means of h's factors."""
-    row = ladder.problem.row
-    unravel = ravel_pytree(list(part.factors(jnp.zeros(row))))[1]
+    flat = sums.FlatFactors(part, ladder.problem.row)
 
     def features(_: None, points: Points) -> Features:
-        typical = ladder.law_at(ladder.points[0][0])
-        centre = typical.transport(jnp.zeros(typical.dimension))[0] if part.shift_invariant is True else 0
-
-        def factors(y: Array) -> Array:
-            return ravel_pytree(part.factors(jnp.asarray(y - centre, float).reshape(row)))[0]
-
+        centre = flat.centre(ladder.law_at(ladder.points[0][0]))
         of_factors = dataclasses.replace(
             ladder,
             part=Mean() if isinstance(part, POLYNOMIAL) else Custom(lambda factors: factors, 1),
-            laws=lambda points: [ladder.law_at(points[0]).image(factors)],
+            laws=lambda points: [ladder.law_at(points[0]).image(lambda y: flat.at(y - centre))],
             accuracy=ladder.accuracy._replace(tolerance=ladder.accuracy.tolerance / part.order),
         )
         return _integrated(of_factors, points)
 
     def combine(_: None, *slots: Rows) -> Array:
-        return sums.sum_of_products(part, [unravel(slot[0]) for slot in slots])
+        return flat.mean_of_h([slot[0] for slot in slots])
 
     return Expansion(features, part.order, combine)
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
 from .. import statistics as s
@@ -22,7 +21,7 @@ from .by_columns import Cells
 from .closed import closed_form
 from .integrals import TOLERANCE, Accuracy, Integral, Method, once_each
 from .panels import FINE, PLAIN, ROUGH, Panelling, by_panels
-from .rules import REACH, WIDE, Grid, Nodes, lattice, listed, transported
+from .rules import REACH, Grid, Nodes, lattice, listed, transported
 from .zoom import SURVEYED, zoomed
 
 # The built-in statistics, whose truth must be within the tolerance.
@@ -36,6 +35,8 @@ _SIMULATION_SIDES = {1: (144, 1536, 32768), 2: (60, 160, 400, 1280)}
 # For each dimension, the sizes of the `Cells` to try.
 _CELLS = {2: [(12, 2048), (24, 2**15)], 3: [(16, 2**15)]}
 _SIMULATION_CELLS = {2: [(6, 768), (12, 2048)], 3: [(6, 1024)], 4: [(4, 1024)]}
+# For a rank correlation. With up to 512 steps, one small matrix product gives a cell's running sums.
+_SIMULATION_RANK_CELLS = {2: [(6, 512), (10, 512), (12, 2048)]}
 # The most values in a table of h.
 _LARGEST_TABLE = 2**24
 
@@ -59,8 +60,11 @@ class Problem:
         self.dimension, self.blurred = (law.dimension, law.blurred) if isinstance(law, Continuous) else (0, False)
         factors = law.factorised() if isinstance(law, Continuous) and self.estimates_error else None
         by_columns = factors and len(factors.columns) == self.dimension and shared and not self.nodes
-        sizes = (_SIMULATION_CELLS if self.on_average else _CELLS).get(self.dimension, []) if by_columns else []
+        simulated = _SIMULATION_RANK_CELLS if isinstance(part, Concordance) else _SIMULATION_CELLS
+        sizes = (simulated if self.on_average else _CELLS).get(self.dimension, []) if by_columns else []
         self.cells = [Cells(*size, self.on_average) for size in sizes]
+        # A posterior's first rule is often too small, unless it takes a pair's columns one at a time.
+        self.often_short = shared and not (self.cells and self.dimension == 2)
         # Zooming takes too long for a simulation's many points.
         self.zooms = shared and self.dimension > 1 and not (self.nodes or self.on_average)
         # The most weight that one tuple of a lattice may have.
@@ -181,10 +185,8 @@ class Problem:
     def _shaped(self, nodes: Nodes) -> Nodes:
         return nodes._replace(y=nodes.y.reshape(-1, *self.row))
 
-    def _on_grid(self, grid: Grid, law: Continuous) -> tuple[Nodes, Nodes]:
-        """The nodes, and the same with the weights that show the grid's error."""
-        nodes = self._shaped(grid.nodes(law))
-        return nodes, nodes._replace(weights=grid.nodes(law, WIDE).weights) if self.blurred else nodes
+    def _on_grid(self, grid: Grid, law: Continuous) -> list[Nodes]:
+        return list(map(self._shaped, grid.probed(law)))
 
     def _error(self, grid: Grid, terms: Array) -> Array:
         return grid.error(terms, self.blurred, self.on_average)
@@ -223,26 +225,26 @@ class Problem:
     def _polynomial_on_lattice(self, count: int, laws: Sequence[Continuous]) -> Integral:
         part = self.part
         assert isinstance(part, SumOfProducts)
-        unravel = ravel_pytree(list(part.factors(jnp.zeros(self.row))))[1]
-        centre = laws[0].transport(jnp.zeros(self.dimension))[0] if part.shift_invariant is True else 0
+        flat = sums.FlatFactors(part, self.row)
+        centre = flat.centre(laws[0])
 
         def with_sizes(y: Array) -> Array:
-            factors = jax.vmap(lambda y: ravel_pytree(part.factors((y - centre).reshape(self.row)))[0])(y)
+            factors = jax.vmap(flat.at)(y - centre)
             return jnp.hstack([factors, abs(factors)])
 
-        def integrate(law: Continuous) -> tuple[list[Array], Array]:
+        def integrate(law: Continuous) -> tuple[Array, Array]:
             halves, masses = sums.by_halves(law, with_sizes, count)
             (even, odd), sizes = jnp.split(halves, 2, 1)
             gaps = [even - odd]
             if not (self.on_average or self.nodes):  # the halves can agree by chance, and share an error
                 gaps.append(even + odd - sums.by_halves(law, with_sizes, count // 2)[0].sum(0)[: len(even)])
             errors = jnp.append(jnp.stack(gaps) / jnp.maximum(sizes.sum(0), 1e-30), masses[0] - masses[1])
-            return unravel(even + odd), largest(abs(errors))
+            return even + odd, largest(abs(errors))
 
         means, errors = zip(*once_each(integrate, laws))
         # At edges the halves differ by several times the error, which is noise that an anchor's neighbours show.
         doubt = self._doubt(errors) / (4 if self.for_anchors and self.blurred else 1)
-        return Integral.of(sums.sum_of_products(part, means), doubt)
+        return Integral.of(flat.mean_of_h(means), doubt)
 
     def _panels(self, rule: Panelling, laws: Sequence[Continuous]) -> Integral:
         estimate = by_panels(self.part, laws, rule)

@@ -52,14 +52,19 @@ class Grid(NamedTuple):
         z = jnp.stack(jnp.meshgrid(*[self.axis] * self.dimension, indexing="ij")).reshape(self.dimension, -1)
         return transported(law, z, -(z**2).sum(0) / 2, blur * 2 * self.reach / self.side)
 
+    def probed(self, law: Continuous) -> tuple[Nodes, Nodes]:
+        """The nodes, and the same with the weights that show their `error`."""
+        nodes = self.nodes(law)
+        return nodes, nodes._replace(weights=self.nodes(law, WIDE).weights) if law.blurred else nodes
+
     def error(self, terms: Float[Array, " count"], blurred: bool, on_average: bool) -> Float[Array, ""]:
         """A bound, in practice, on the error of a sum over the grid.
 
         The error is the integrand's spectrum at the grid's frequency. That cannot be seen, but the spectrum at
         almost half of it can, and is larger. Mass at the ends shows that the grid is too short.
 
-        A `blurred` law's terms must have the `WIDE` blur. Its edges then show only at lower frequencies, apart from
-        any jump that the blur missed. On average, an edge across many lines has less error than its bound.
+        The terms must have the weights from `probed`. A `blurred` law's edges then show only at lower frequencies,
+        apart from any jump that the blur missed. On average, an edge across many lines errs less than its bound.
         """
         # One period of the probes, so that a long axis puts no large constant in the program.
         phases = np.outer(np.arange(800 * WIDE), np.outer([1, 1 / WIDE][: 1 + blurred], [0.83, 0.96])) * np.pi

@@ -3,10 +3,12 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, Float
 
 from .._compiler import shortened, stored
@@ -38,10 +40,28 @@ def weighted_factors(part: SumOfProducts, slots: Sequence[Nodes]) -> list[list[A
 
 
 def by_factors(part: SumOfProducts, slots: Sequence[Nodes]) -> Array:
-    return sum_of_products(part, [[terms.sum(-1) for terms in slot] for slot in weighted_factors(part, slots)])
+    return _sum_of_products(part, [[terms.sum(-1) for terms in slot] for slot in weighted_factors(part, slots)])
 
 
-def sum_of_products(part: SumOfProducts, means: Sequence[Sequence[Array]]) -> Array:
+class FlatFactors(NamedTuple):
+    """The factors of h as one vector, for the rules that integrate them all at once."""
+
+    part: SumOfProducts
+    row: tuple[int, ...]
+
+    def centre(self, law: Continuous) -> ArrayLike:
+        """A value to take off the responses first, if h allows that, so that their powers keep their digits."""
+        return law.transport(jnp.zeros(law.dimension))[0] if self.part.shift_invariant is True else 0
+
+    def at(self, y: Array) -> Float[Array, " size"]:
+        return ravel_pytree(self.part.factors(jnp.asarray(y, float).reshape(self.row)))[0]
+
+    def mean_of_h(self, means: Sequence[Float[Array, " size"]]) -> Array:
+        unravel = ravel_pytree(list(self.part.factors(jnp.zeros(self.row))))[1]
+        return _sum_of_products(self.part, list(map(unravel, means)))
+
+
+def _sum_of_products(part: SumOfProducts, means: Sequence[Sequence[Array]]) -> Array:
     """From each slot's means of the factors."""
     terms = [
         jnp.asarray(c, float) * math.prod(means[slot][f] for slot, f in enumerate(term) if f != ONE)
@@ -173,10 +193,15 @@ def by_rank(part: Elementary, y: Float[Array, "*sides columns"], weights: Sequen
 
         return stored(sum(c * term(*key) for key, c in part.terms().items())).sum(), stray
     if isinstance(part, KendallTau):
-        tau = stored(weights[0] * signed(signed(weights[1], 1))).sum()
-        return tau if part.variant == "a" else jnp.append(tau, jnp.ones(2)), stray
+        return untied(part, stored(weights[0] * signed(signed(weights[1], 1))).sum()), stray
     second, third = signed(weights[1].sum(1)), directions[1] * _signed(weights[2].sum(0))
     return 3 * (weights[0] * second[:, None] * third).sum(), stray
+
+
+def untied(part: Elementary, correlation: Float[Array, ""]) -> Array:
+    """The mean of a rank correlation's h, under laws with no ties."""
+    counts_ties = isinstance(part, KendallTau) and part.variant == "b"
+    return jnp.append(correlation, jnp.ones(2)) if counts_ties else correlation
 
 
 def _signed(mass: Float[Array, "*lines side"]) -> Float[Array, "*lines side"]:

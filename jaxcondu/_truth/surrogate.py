@@ -52,9 +52,7 @@ class _Progress(NamedTuple):
 
 def surrogate_for(ladder: Ladder, queries: int) -> Surrogate | None:
     """One that would save time at this many queries, distributed like the ladder's."""
-    # A posterior's first rule is often too small, unless it takes the columns one at a time.
-    shared = ladder.problem.shared
-    often_short = shared and not (ladder.problem.cells and ladder.problem.dimension == 2)
+    shared, often_short = ladder.problem.shared, ladder.problem.often_short
     floats = ladder.methods[: 1 + often_short][-1].floats
     if ladder.summary(ladder.example) is None:
         return None

@@ -21,7 +21,7 @@ from .._contraction.batching import unless_idle
 from .._numerics import product
 from ..laws._base import Continuous
 from .features import Rows
-from .sums import by_halves
+from .sums import by_halves, untied
 
 STATISTICS = statistics.KendallTau | statistics.SpearmanRho
 
@@ -89,7 +89,7 @@ class Series(eqx.Module):
         if isinstance(statistic, statistics.KendallTau):
             (second,) = others
             tau = self._signs(first, [second[0], second[1]], lambda row: second[2 + row][:-1])
-            return tau if statistic.variant == "a" else jnp.append(tau, jnp.ones(2))
+            return untied(statistic, tau)
         u, v = others[0][0], others[1][1]
         return 3 * self._signs(first, [u, v], lambda row: _as_if_independent(u[:-1], v[:-1], self.ranking[row]))
 

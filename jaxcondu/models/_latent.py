@@ -71,8 +71,8 @@ class Latent(Model):
             return jnp.stack([(x - mean) * rate for x, mean, rate in entries]).reshape(signal.shape)
 
         posterior = _observe(prior, residual, noise, columns)
-        if columns and isinstance(prior, Gaussian) and is_columnwise(self._signal, prior.shape):
-            return _Columnwise.of(posterior, prior, residual, noise)
+        if columns and isinstance(prior, Gaussian) and isinstance(posterior, Continuous):
+            return _OfNormal(posterior, prior, self._signal, residual, noise)
         return posterior
 
     def consecutive(self, points: Array) -> Law:
@@ -114,26 +114,29 @@ def _observe(prior: Law, residual: Callable[[Array], Array], noise: Law, columns
     return prior.given(log_likelihood)
 
 
-class _Columnwise(Derived):
-    """A posterior, where each column of a normal state is seen on its own, through noise of its own."""
+class _OfNormal(Derived):
+    """The posterior of a normal state, where each entry of `residual` is a draw of the noise on its own."""
 
-    factors: Factorised
-
-    @classmethod
-    def of(cls, posterior: Any, prior: Gaussian, residual: Callable[[Array], Array], noise: Law) -> "_Columnwise":
-        exists = (jnp.diag(root(gram(prior.root))) > 0).all()
-        prior = Gaussian(prior.mean, jnp.where(exists, prior.root, jnp.eye(len(prior.root), prior.dimension)))
-
-        def column(index: int) -> Any:
-            return _observe(Gaussian(), lambda z: residual(prior.mean + prior.deviation * z)[index], noise, False)
-
-        return cls(posterior, Factorised(prior.aligned(), list(map(column, range(len(prior.mean)))), exists))
+    prior: Gaussian
+    signal: Callable[[Array], Array]
+    residual: Callable[[Array], Array]
+    noise: Law
 
     def transport(self, z: Array) -> Node:
         return self.base.transport(z)
 
-    def factorised(self) -> Factorised:
-        return self.factors
+    def factorised(self) -> Factorised | None:
+        if not is_columnwise(self.signal, self.prior.shape):
+            return None
+        mean, own = self.prior.mean, self.prior.root
+        exists = (jnp.diag(root(gram(own))) > 0).all()
+        prior = Gaussian(mean, jnp.where(exists, own, jnp.eye(*own.shape)))
+        spread = prior.deviation
+
+        def column(index: int) -> Any:
+            return _observe(Gaussian(), lambda z: self.residual(mean + spread * z)[index], self.noise, False)
+
+        return Factorised(prior.aligned(), list(map(column, range(len(mean)))), exists)
 
 
 class _Blurred(Derived):
