@@ -1,6 +1,7 @@
 """Posteriors of a normal pair whose columns are observed separately, on a fine grid in float64."""
 
 import numpy as np
+import pytest
 from scipy.stats import multivariate_normal
 
 # The cells' edges include the halves, where rounding jumps.
@@ -32,3 +33,6 @@ def means(model, density, x):
 def disguised(link):
     """The same function, which `Latent` must now treat as one that mixes its columns."""
     return lambda y: link(np.eye(len(y)) @ y)
+
+
+EITHER_GUISE = pytest.mark.parametrize("guise", [lambda link: link, disguised], ids=["columnwise", "disguised"])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from boxes import box_moments
 from catalogue import STATISTICS, tiered
-from columnwise import disguised
+from columnwise import EITHER_GUISE, disguised
 from scipy import integrate, stats
 
 import jaxcondu as cu
@@ -17,7 +17,6 @@ from jaxcondu.models import Autoregression, Copula, Custom, HiddenMarkov, Latent
 
 pytestmark = pytest.mark.usefixtures("quick_compiler")
 
-EITHER_GUISE = pytest.mark.parametrize("guise", [lambda link: link, disguised], ids=["columnwise", "disguised"])
 POINTS = np.array([0.3, -0.8, 1.2, 0.1])
 NAMES = [name for name in STATISTICS if name != "auc"]
 

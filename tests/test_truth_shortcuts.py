@@ -21,6 +21,7 @@ from jaxcondu.models import Autoregression, Copula, Latent, Regression
 KEY, BUDGET = jax.random.key(3), cu.Budget()
 STATE, PAIR = p.AR1(0.8), p.VARMA([[0.5, 0.3], [-0.2, 0.4]], covariance=[[1, 0.5], [0.5, 1]])
 CLOSE = p.VARMA(0.5 * np.eye(2), covariance=[[1, -0.9], [-0.9, 1]])
+TRIPLE = p.VARMA(0.4 * np.eye(3) + 0.1)
 BOXED, STUDENT = p.Uniform(1, -2, 2), p.StudentT(5)
 SQUARE, KINKED = s.Custom(jnp.square, 1), s.Custom(lambda a, b: abs(a.sum() - 2 * b.max()), 2)
 
@@ -93,7 +94,8 @@ def compare(model, statistic, measure, points, nodes=None, replicates=10**6, ref
         slow(Latent(PAIR, link, 1, p.Laplace()), s.SpearmanRho(), "product"),
         slow(Latent(CLOSE, link), s.KendallTau(), "joint"),
         slow(Latent(PAIR, link, 0.3, STUDENT), s.SpearmanRho(), "product"),
-        slow(Latent(p.VARMA(0.4 * np.eye(3) + 0.1), link), s.Mean(), "diagonal"),
+        slow(Latent(TRIPLE, link), s.Mean(), "diagonal"),
+        slow(Latent(TRIPLE, columnwise.disguised(link)), s.Mean(), "diagonal"),
         slow(Regression(p.StudentT(4), jnp.arctan, 0.5, STUDENT), s.Greater(), "product"),
         slow(Autoregression(jnp.sin, spread, p.Laplace()), s.CentralMoment(3), "joint"),
     ],
@@ -200,21 +202,40 @@ def test_posteriors_that_are_too_rough_for_the_waves_keep_the_allowed_error(link
 
 
 @pytest.mark.exhaustive
-def test_narrow_noise_in_three_dimensions_keeps_the_allowed_error():
-    state = p.VARMA(0.4 * np.eye(3) + 0.1)
-    exact = functools.partial(truth_at, s.Mean(), Latent(state, 1, 0.03))
-    errors, _ = compare(Latent(state, lambda y: y, 0.03), s.Mean(), "diagonal", 400, replicates=1, reference=exact)
+@pytest.mark.parametrize(("dimension", "scale"), [(3, 0.03), (4, 0.15)])
+def test_narrow_noise_in_more_dimensions_keeps_the_allowed_error(dimension, scale):
+    state = p.VARMA(0.4 * np.eye(dimension) + 0.1)
+    exact = functools.partial(truth_at, s.Mean(), Latent(state, 1, scale))
+    errors, _ = compare(Latent(state, lambda y: y, scale), s.Mean(), "diagonal", 400, replicates=1, reference=exact)
     assert errors.mean() < 1
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("link", [link, columnwise.disguised(link)])
-def test_the_points_that_are_not_interpolated_keep_the_allowed_error(monkeypatch, link):
+def test_narrow_noise_in_four_dimensions_is_refused_under_a_link_that_mixes_them():
+    model = Latent(p.VARMA(0.4 * np.eye(4) + 0.1), columnwise.disguised(jnp.positive), 0.05)
+    with pytest.raises(ValueError, match="stated accuracy"):
+        cu.risk(KEY, model, s.Mean(), cu.weights.Kernel(1), n=2048, replicates=1, points=32)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("statistic", [s.KendallTau(), s.SpearmanRho()])
+@pytest.mark.parametrize(("state", "scale"), [(PAIR, 0.5), (PAIR, 0.03), (CLOSE, 0.3)])
+def test_a_short_simulation_has_the_rank_correlations_of_normal_posteriors(state, scale, statistic):
+    """Consecutive states are near enough for their laws to overlap. Between them, these reach each size of cell."""
+    exact = functools.partial(truth_at, statistic, Latent(state, 1, scale))
+    errors, share = compare(Latent(state, jnp.positive, scale), statistic, "joint", 1000, None, 1, exact, size=1)
+    assert errors.mean() < 1
+    assert share == 0
+
+
+@pytest.mark.exhaustive
+@columnwise.EITHER_GUISE
+def test_the_points_that_are_not_interpolated_keep_the_allowed_error(monkeypatch, guise):
     def no_patch(patches, places, _):
         return jnp.full(len(places), len(patches.reach))
 
     monkeypatch.setattr(shortcuts, "_first_to_vouch", no_patch)
-    errors, share = compare(Latent(PAIR, link, 0.5, p.StudentT(1)), s.KendallTau(), "product", 200, n=20_000)
+    errors, share = compare(Latent(PAIR, guise(link), 0.5, p.StudentT(1)), s.KendallTau(), "product", 200, n=20_000)
     assert errors.mean() < 1
     assert share == 0
 
@@ -271,13 +292,14 @@ def test_a_narrow_posterior_has_its_rank_correlation_on_the_diagonal_or_is_doubt
 
 
 @pytest.mark.exhaustive
-def test_four_variables_are_interpolated_within_the_error_allowed_a_large_sample():
+@columnwise.EITHER_GUISE
+def test_four_variables_are_interpolated_within_the_error_allowed_a_large_sample(guise):
     """The columns are independent, so each has the truth of a scalar state."""
 
     def exact(x):
         return cu.truth(s.Mean(), Latent(p.Normal(), link), x.ravel()).reshape(-1, 4)
 
-    model = Latent(p.VARMA(np.zeros((4, 4))), link)
+    model = Latent(p.VARMA(np.zeros((4, 4))), guise(link))
     errors, share = compare(model, s.Mean(), "diagonal", 2000, reference=exact, n=20_000)
     assert errors.mean() < 1
     assert share > 0.99
@@ -285,8 +307,9 @@ def test_four_variables_are_interpolated_within_the_error_allowed_a_large_sample
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("replicates", [1, 10**6])
-def test_uniform_noise_in_three_dimensions_keeps_the_allowed_error(replicates):
-    model = Latent(p.VARMA(0.4 * np.eye(3) + 0.1), lambda y: 2 * jnp.sinh(y / 2), 1.5, p.Uniform(1, -1, 1))
+@columnwise.EITHER_GUISE
+def test_uniform_noise_in_three_dimensions_keeps_the_allowed_error(replicates, guise):
+    model = Latent(TRIPLE, guise(lambda y: 2 * jnp.sinh(y / 2)), 1.5, p.Uniform(1, -1, 1))
 
     def exact(x):
         return box_moments(model, x, lambda x: 2 * np.arcsinh(x / 2))[0]

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import block_diag
+from jax.scipy.linalg import block_diag, solve_triangular
 from jax.scipy.special import erfc
 from jaxtyping import Array, ArrayLike, Float
 
@@ -65,7 +65,11 @@ class Gaussian(Continuous):
         return self.mean, gram(self.root)
 
     def log_density(self, value: Value) -> Array:
-        inverse = 1 / self.deviation.reshape(1, 1) if self.mean.size == 1 else jnp.linalg.inv(root(gram(self.root)))
+        size = self.mean.size
+        if size == 1:
+            inverse = 1 / self.deviation.reshape(1, 1)
+        else:
+            inverse = solve_triangular(root(gram(self.root)), jnp.eye(size), lower=True)
         first, *others = moved((value - self.mean).ravel(), jnp.zeros(()), inverse) ** 2
         return -functools.reduce(jnp.add, others, first) / 2
 
@@ -82,13 +86,16 @@ def gram(matrix: Float[Array, "rows columns"]) -> Float[Array, "rows rows"]:
     return product("ik,jk->ij", matrix, matrix)
 
 
+@jax.jit
 def root(covariance: Float[Array, "size size"]) -> Float[Array, "size size"]:
     """Cholesky's factor, also of a singular matrix: a pivot that is 0 to rounding gives a column of zeros."""
+    size = len(covariance)
     floors = 4 * jnp.finfo(covariance.dtype).eps * jnp.diag(covariance)
 
     def eliminate(rest: Array, j: Array) -> tuple[Array, Array]:
         column = rest[j] * only_where(rest[j, j] > floors[j], jax.lax.rsqrt, rest[j, j], 0)
-        column = jnp.where(jnp.arange(len(rest)) < j, 0, column)
+        column = jnp.where(jnp.arange(size) < j, 0, column)
         return rest - jnp.outer(column, column), column
 
-    return jax.lax.scan(eliminate, covariance, jnp.arange(len(covariance)))[1].T
+    # Every rule of a truth takes several small roots, and a loop is slow to compile.
+    return jax.lax.scan(eliminate, covariance, jnp.arange(size), unroll=size <= 4)[1].T
