@@ -16,7 +16,7 @@ from ..laws import Finite, Law, Moments
 from ..laws._base import Continuous
 from ..statistics import Elementary, Ranked, SumOfProducts
 from ..statistics._concordance import Concordance
-from . import sums
+from . import sums, two_grids
 from .by_columns import Cells
 from .closed import closed_form
 from .integrals import TOLERANCE, Accuracy, Integral, Method, once_each
@@ -32,6 +32,8 @@ _RANKS = s.Greater | s.GiniMeanDifference | s.Maximum | Concordance
 _SIDES = {1: (192, 4096, 2**16, 2**21), 2: (80, 256, 1280), 3: (48, 128)}
 # For a posterior in a simulation, whose test points are seldom far out.
 _SIMULATION_SIDES = {1: (144, 1536, 32768), 2: (60, 160, 400, 1280)}
+# A simulation's rank correlation tries these in place of all but the last of those.
+_PAIRED_GRIDS = Grid(64, 2, 6), Grid(128, 2, 6), Grid(320, 2, 8)
 # For each dimension, the sizes of the `Cells` to try.
 _CELLS = {2: [(12, 2048), (24, 2**15)], 3: [(16, 2**15)]}
 _SIMULATION_CELLS = {2: [(6, 768), (12, 2048)], 3: [(6, 1024)], 4: [(4, 1024)]}
@@ -132,6 +134,8 @@ class Problem:
         part, k = self.part, self.part.order
         if self.shared and law.dimension == math.prod(self.row):
             grids = [self._method(self._ranks, grid, grid.count) for grid in self._grids()]
+            if self.on_average and self.dimension == 2 and not self.nodes:
+                grids = [*map(self._on_two_grids, _PAIRED_GRIDS), grids[-1]]
             return self._with_cells(Cells.concordance, grids)
         if jax.eval_shape(lambda: by_panels(part, [law] * k, PLAIN)) is not None:
             rules = [ROUGH, PLAIN, FINE] if self.on_average else [PLAIN, FINE]
@@ -258,6 +262,13 @@ class Problem:
         value, stray = sums.by_rank(self.part, y, [nodes.weights.reshape(cube) for nodes in slots])
         errors = [self._error(grid, nodes.weights) for nodes in probed]
         return Integral.of(value, self._doubt([stray, *errors]))
+
+    def _on_two_grids(self, grid: Grid) -> Method:
+        def integrate(grid: Grid, laws: Sequence[Continuous]) -> Integral:
+            value, error = two_grids.concordance(grid, self.part, laws)
+            return Integral.of(value, self._doubt([error]))
+
+        return self._method(integrate, grid, 2 * grid.count)._replace(held=16 * grid.count, shares_work=True)
 
     def _table(self, side: int, laws: Sequence[Continuous]) -> Integral:
         """Each slot's nodes lie between the others', so no tuple is tied.

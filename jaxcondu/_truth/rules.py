@@ -45,12 +45,20 @@ class Grid(NamedTuple):
         return self.side**self.dimension
 
     @property
+    def step(self) -> float:
+        return 2 * self.reach / self.side
+
+    @property
     def axis(self) -> Float[Array, " side"]:
-        return (jnp.arange(self.side) - self.side / 2 + self.offset) * (2 * self.reach / self.side)
+        return (jnp.arange(self.side) - self.side / 2 + self.offset) * self.step
+
+    @property
+    def places(self) -> Float[Array, "dimension count"]:
+        return jnp.stack(jnp.meshgrid(*[self.axis] * self.dimension, indexing="ij")).reshape(self.dimension, -1)
 
     def nodes(self, law: Law, blur: float = 1) -> Nodes:
-        z = jnp.stack(jnp.meshgrid(*[self.axis] * self.dimension, indexing="ij")).reshape(self.dimension, -1)
-        return transported(law, z, -(z**2).sum(0) / 2, blur * 2 * self.reach / self.side)
+        z = self.places
+        return transported(law, z, -(z**2).sum(0) / 2, blur * self.step)
 
     def probed(self, law: Continuous) -> tuple[Nodes, Nodes]:
         """The nodes, and the same with the weights that show their `error`."""
@@ -116,7 +124,7 @@ def _fades(count: int, dimension: int) -> bool:
 
 def transported(law: Law, z: Float[ArrayLike, "dimension count"], log_weights: ArrayLike, cell: float) -> Nodes:
     y, log_ratio, inside = at_nodes(law, z, cell)
-    return Nodes(y, normalised(stored(log_weights + log_ratio), inside))
+    return Nodes(y, normalised(stored(log_weights + log_ratio), inside)[0])
 
 
 def at_nodes(law: Law, z: Float[ArrayLike, "dimension count"], cell: ArrayLike) -> tuple[Array, Array, ArrayLike]:

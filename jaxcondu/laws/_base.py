@@ -133,7 +133,7 @@ class Continuous(Law):
         z = jnp.linspace(-10, 10, 4097)
         y, log_ratio = jax.vmap(self.transport)(z[:, None])
         inside = jax.vmap(lambda z: self.inside(z, 20 / 4096))(z[:, None])
-        y, mass = jnp.asarray(y, float), normalised(-(z**2) / 2 + log_ratio, inside)
+        y, mass = jnp.asarray(y, float), normalised(-(z**2) / 2 + log_ratio, inside)[0]
         y, mass = (jnp.where(y[-1] < y[0], column[::-1], column) for column in (y, mass))
         sound = mass[1:].sum(where=y[1:] <= y[:-1]) < 1e-4
         below, above = (jax.lax.cumsum(mass, reverse=reverse) - mass / 2 for reverse in (False, True))
@@ -257,9 +257,11 @@ class Repeated(Derived):
         return jax.vmap(self.base.tails)(value)
 
 
-def normalised(log_weights: Float[Array, " nodes"], inside: ArrayLike) -> Float[Array, " nodes"]:
-    weights = stored(jnp.exp(log_weights - jax.lax.stop_gradient(log_weights.max())) * inside)
-    return weights / weights.sum()
+def normalised(log_weights: Float[Array, " nodes"], inside: ArrayLike) -> tuple[Float[Array, " nodes"], Array]:
+    """The weights, with a sum of 1, and the logarithm of the sum that they had."""
+    top = jax.lax.stop_gradient(log_weights.max())
+    weights = stored(jnp.exp(log_weights - top) * inside)
+    return weights / (total := weights.sum()), top + jnp.log(total)
 
 
 def independent_log_density(law: Law, values: Array) -> Float[Array, ""]:
