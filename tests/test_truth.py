@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from boxes import box_moments
 from catalogue import STATISTICS, tiered
-from columnwise import EITHER_GUISE, disguised
+from hidden_pairs import EITHER_GUISE, disguised
 from scipy import integrate, stats
 
 import jaxcondu as cu

@@ -1,6 +1,6 @@
 """The truth of a hidden vector whose columns are observed separately."""
 
-import columnwise
+import hidden_pairs
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -76,9 +76,11 @@ def test_a_narrow_posterior_in_three_dimensions_matches_the_closed_form(precisio
 def test_jumps_and_several_modes_match_a_fine_grid(link, scale):
     model = Latent(state(0.5), link, scale)
     x = model.sample(KEY, 12)[0]
-    tau = columnwise.kendall(model, stats.norm.pdf, x[:6], x[6:])
+    tau = hidden_pairs.kendall(model, stats.norm.pdf, x[:6], x[6:])
     np.testing.assert_allclose(cu.truth(s.KendallTau(), model, cu.tuples(x[:6], x[6:])), tau, atol=1e-4)
-    np.testing.assert_allclose(cu.truth(s.Mean(), model, x), columnwise.means(model, stats.norm.pdf, x), atol=1e-4)
+    np.testing.assert_allclose(
+        cu.truth(s.Mean(), model, x), hidden_pairs.means(model, stats.norm.pdf, x), atol=1e-4
+    )
 
 
 @pytest.mark.exhaustive

@@ -2,7 +2,7 @@
 
 import functools
 
-import columnwise
+import hidden_pairs
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -85,8 +85,8 @@ def compare(model, statistic, measure, points, nodes=None, replicates=10**6, ref
         *(slow(Latent(STATE, lambda y, at=at: 3.0 * (y > at)), s.Mean(), "diagonal") for at in (0.3, 1, 1.25)),
         slow(PLANE, s.Mean(), "diagonal"),
         slow(PLANE, s.KendallTau(), "diagonal"),
-        slow(Latent(PAIR, columnwise.disguised(link)), s.KendallTau(), "diagonal"),
-        slow(Latent(PAIR, columnwise.disguised(link)), s.Correlation(), "joint"),
+        slow(Latent(PAIR, hidden_pairs.disguised(link)), s.KendallTau(), "diagonal"),
+        slow(Latent(PAIR, hidden_pairs.disguised(link)), s.Correlation(), "joint"),
         slow(PLANE, s.Correlation(), "joint"),
         slow(Latent(PAIR, link, 1, BOXED), s.KendallTau(), "product"),
         slow(Latent(PAIR, link, 0.3, STUDENT), s.KendallTau(), "product"),
@@ -95,7 +95,7 @@ def compare(model, statistic, measure, points, nodes=None, replicates=10**6, ref
         slow(Latent(CLOSE, link), s.KendallTau(), "joint"),
         slow(Latent(PAIR, link, 0.3, STUDENT), s.SpearmanRho(), "product"),
         slow(Latent(TRIPLE, link), s.Mean(), "diagonal"),
-        slow(Latent(TRIPLE, columnwise.disguised(link)), s.Mean(), "diagonal"),
+        slow(Latent(TRIPLE, hidden_pairs.disguised(link)), s.Mean(), "diagonal"),
         slow(Regression(p.StudentT(4), jnp.arctan, 0.5, STUDENT), s.Greater(), "product"),
         slow(Autoregression(jnp.sin, spread, p.Laplace()), s.CentralMoment(3), "joint"),
     ],
@@ -176,7 +176,7 @@ def test_the_waves_give_the_rank_correlations_of_normal_posteriors(state, scale,
     ],
 )
 def test_posteriors_with_several_modes_or_jumps_have_their_kendalls_tau_interpolated(model, density, n):
-    exact = functools.partial(columnwise.kendall, model, density)
+    exact = functools.partial(hidden_pairs.kendall, model, density)
     errors, share = compare(model, s.KendallTau(), "product", 2000, reference=exact, size=1, n=n)
     assert errors.mean() < 1
     assert share > 0.98
@@ -185,7 +185,7 @@ def test_posteriors_with_several_modes_or_jumps_have_their_kendalls_tau_interpol
 @pytest.mark.exhaustive
 def test_further_patches_take_the_points_where_a_mean_climbs_in_steps():
     model = Latent(PAIR, jnp.round, 0.3)
-    exact = functools.partial(columnwise.means, model, stats.norm.pdf)
+    exact = functools.partial(hidden_pairs.means, model, stats.norm.pdf)
     errors, share = compare(model, s.Mean(), "diagonal", 2000, reference=exact)
     assert errors.mean() < 1
     assert share > 0.99
@@ -195,7 +195,7 @@ def test_further_patches_take_the_points_where_a_mean_climbs_in_steps():
 @pytest.mark.parametrize("link", [jnp.square, jnp.round])
 def test_posteriors_that_are_too_rough_for_the_waves_keep_the_allowed_error(link):
     model = Latent(PAIR, link, 0.3)
-    exact = functools.partial(columnwise.kendall, model, stats.norm.pdf)
+    exact = functools.partial(hidden_pairs.kendall, model, stats.norm.pdf)
     errors, _ = compare(model, s.KendallTau(), "product", 400, replicates=1000, reference=exact, size=1)
     assert errors.mean() < 1
     assert errors.max() < 32
@@ -212,7 +212,7 @@ def test_narrow_noise_in_more_dimensions_keeps_the_allowed_error(dimension, scal
 
 @pytest.mark.exhaustive
 def test_narrow_noise_in_four_dimensions_is_refused_under_a_link_that_mixes_them():
-    model = Latent(p.VARMA(0.4 * np.eye(4) + 0.1), columnwise.disguised(jnp.positive), 0.05)
+    model = Latent(p.VARMA(0.4 * np.eye(4) + 0.1), hidden_pairs.disguised(jnp.positive), 0.05)
     with pytest.raises(ValueError, match="stated accuracy"):
         cu.risk(KEY, model, s.Mean(), cu.weights.Kernel(1), n=2048, replicates=1, points=32)
 
@@ -229,7 +229,7 @@ def test_a_short_simulation_has_the_rank_correlations_of_normal_posteriors(state
 
 
 @pytest.mark.exhaustive
-@columnwise.EITHER_GUISE
+@hidden_pairs.EITHER_GUISE
 def test_the_points_that_are_not_interpolated_keep_the_allowed_error(monkeypatch, guise):
     def no_patch(patches, places, _):
         return jnp.full(len(places), len(patches.reach))
@@ -271,7 +271,7 @@ def test_the_waves_refuse_laws_that_would_overlap_once_moved_closer():
 def test_a_state_that_barely_moves_has_its_kendalls_tau():
     """Consecutive laws nearly tie, and the far ones are much narrower than the likely ones."""
     model = Latent(p.VARMA(0.999 * np.eye(2), covariance=0.003 * np.array([[1, 0.8], [0.8, 1]])), jnp.sinh, 0.7)
-    exact = functools.partial(columnwise.kendall, model, stats.norm.pdf)
+    exact = functools.partial(hidden_pairs.kendall, model, stats.norm.pdf)
     errors, _ = compare(model, s.KendallTau(), "joint", 2000, reference=exact, size=1)
     assert errors.mean() < 1
 
@@ -292,7 +292,7 @@ def test_a_narrow_posterior_has_its_rank_correlation_on_the_diagonal_or_is_doubt
 
 
 @pytest.mark.exhaustive
-@columnwise.EITHER_GUISE
+@hidden_pairs.EITHER_GUISE
 def test_four_variables_are_interpolated_within_the_error_allowed_a_large_sample(guise):
     """The columns are independent, so each has the truth of a scalar state."""
 
@@ -307,7 +307,7 @@ def test_four_variables_are_interpolated_within_the_error_allowed_a_large_sample
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("replicates", [1, 10**6])
-@columnwise.EITHER_GUISE
+@hidden_pairs.EITHER_GUISE
 def test_uniform_noise_in_three_dimensions_keeps_the_allowed_error(replicates, guise):
     model = Latent(TRIPLE, guise(lambda y: 2 * jnp.sinh(y / 2)), 1.5, p.Uniform(1, -1, 1))
 
@@ -414,8 +414,8 @@ def test_jumps_and_features_between_the_anchors_are_not_smoothed_over(mean):
         slow(Latent(STATE, jnp.sinh, 1, BOXED), s.Variance()),
         slow(Latent(PAIR, link, 1, BOXED), s.Covariance()),
         slow(Latent(PAIR, link, 1, p.Laplace()), s.KendallTau()),
-        slow(Latent(PAIR, columnwise.disguised(link), 1, BOXED), s.Covariance()),
-        slow(Latent(PAIR, columnwise.disguised(link), 1, p.Laplace()), s.KendallTau()),
+        slow(Latent(PAIR, hidden_pairs.disguised(link), 1, BOXED), s.Covariance()),
+        slow(Latent(PAIR, hidden_pairs.disguised(link), 1, p.Laplace()), s.KendallTau()),
     ],
 )
 def test_the_smaller_rules_of_a_short_simulation_keep_the_allowed_error(model, statistic):

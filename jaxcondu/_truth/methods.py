@@ -31,9 +31,7 @@ _RANKS = s.Greater | s.GiniMeanDifference | s.Maximum | Concordance
 # For each dimension, the sides of the grids to try.
 _SIDES = {1: (192, 4096, 2**16, 2**21), 2: (80, 256, 1280), 3: (48, 128)}
 # For a posterior in a simulation, whose test points are seldom far out.
-_SIMULATION_SIDES = {1: (144, 1536, 32768), 2: (60, 160, 400, 1280)}
-# A simulation's rank correlation tries these in place of all but the last of those.
-_PAIRED_GRIDS = Grid(64, 2, 6), Grid(128, 2, 6), Grid(320, 2, 8)
+_SIMULATION_SIDES = {1: (144, 1536, 32768), 2: (64, 128, 320, 1280)}
 # For each dimension, the sizes of the `Cells` to try.
 _CELLS = {2: [(12, 2048), (24, 2**15)], 3: [(16, 2**15)]}
 _SIMULATION_CELLS = {2: [(6, 768), (12, 2048)], 3: [(6, 1024)], 4: [(4, 1024)]}
@@ -133,10 +131,9 @@ class Problem:
     def _for_ranks(self, law: Continuous) -> list[Method]:
         part, k = self.part, self.part.order
         if self.shared and law.dimension == math.prod(self.row):
-            grids = [self._method(self._ranks, grid, grid.count) for grid in self._grids()]
-            if self.on_average and self.dimension == 2 and not self.nodes:
-                grids = [*map(self._on_two_grids, _PAIRED_GRIDS), grids[-1]]
-            return self._with_cells(Cells.concordance, grids)
+            paired = self.on_average and self.dimension == 2 and not self.nodes
+            grids = map(self._on_two_grids if paired else self._on_one_grid, self._grids())
+            return self._with_cells(Cells.concordance, list(grids))
         if jax.eval_shape(lambda: by_panels(part, [law] * k, PLAIN)) is not None:
             rules = [ROUGH, PLAIN, FINE] if self.on_average else [PLAIN, FINE]
             return [self._method(self._panels, rule, len(rule.levels) * k * (rule.cells + 1)) for rule in rules]
@@ -262,6 +259,9 @@ class Problem:
         value, stray = sums.by_rank(self.part, y, [nodes.weights.reshape(cube) for nodes in slots])
         errors = [self._error(grid, nodes.weights) for nodes in probed]
         return Integral.of(value, self._doubt([stray, *errors]))
+
+    def _on_one_grid(self, grid: Grid) -> Method:
+        return self._method(self._ranks, grid, grid.count)
 
     def _on_two_grids(self, grid: Grid) -> Method:
         def integrate(grid: Grid, laws: Sequence[Continuous]) -> Integral:

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, Float
-from scipy.linalg import toeplitz
 
 from .._compiler import shortened, stored
 from .._contraction.engines.base import ratio
@@ -163,36 +162,11 @@ def over_all_tuples(part: Elementary, slots: Sequence[Nodes]) -> Outcome:
     return ratio(total, mass)
 
 
-def sign_matrix(side: int, correction: np.ndarray) -> np.ndarray:
-    """For `signed_by`, with an end correction."""
-    row = 1 - 2 * np.pad(correction, (0, side))[: side - 1]
-    return toeplitz(np.append(0, -row), np.append(0, row))
-
-
-def signed_by(signs: Float[Array, "side side"], mass: Float[Array, "*lines side"]) -> Float[Array, "*lines side"]:
-    """∫ sign(t_i − t) f(t) dt at each node, from f's mass at the nodes."""
-    return product("...j,ji->...i", mass, signs)
-
-
-def _signed(mass: Float[Array, "*lines side"]) -> Float[Array, "*lines side"]:
-    """As `signed_by`. On a long axis, running sums are quicker."""
-    side, reach = mass.shape[-1], len(END_CORRECTION)
-    if side <= 256:
-        return signed_by(jnp.asarray(sign_matrix(side, END_CORRECTION), float), mass)
-    padded = jnp.pad(mass, [(0, 0)] * (mass.ndim - 1) + [(reach, reach)])
-    ends = sum(
-        c * (padded[..., reach + j : reach + j + side] - padded[..., reach - j : reach - j + side])
-        for j, c in enumerate(END_CORRECTION.tolist(), 1)
-    )
-    earlier = jnp.vectorize(before, signature="(n)->(n)")(mass)
-    return 2 * (earlier + ends) + mass - mass.sum(-1, keepdims=True)
-
-
 def by_rank(
     part: Elementary,
     y: Float[Array, "*sides columns"],
     weights: Sequence[Array],
-    along_last: Callable[[Array], Array] = _signed,
+    correction: ArrayLike = END_CORRECTION,
 ) -> tuple[Array, Array]:
     """For smooth laws on one grid, along whose axes the columns of y should rise or fall.
 
@@ -208,7 +182,7 @@ def by_rank(
     stray = jnp.stack([(mass * stored(astray.astype(float))).sum() for mass in weights]).sum() ** 2
 
     def signed(mass: Array, axis: int = 0) -> Array:
-        return directions[axis] * jnp.moveaxis(along_last(jnp.moveaxis(mass, axis, -1)), -1, axis)
+        return directions[axis] * jnp.moveaxis(_signed(jnp.moveaxis(mass, axis, -1), correction), -1, axis)
 
     if isinstance(part, Ranked):
         factors = [*jax.vmap(part.factors)(y[:, 0]), 1]
@@ -225,7 +199,7 @@ def by_rank(
         return stored(sum(c * term(*key) for key, c in part.terms().items())).sum(), stray
     if isinstance(part, KendallTau):
         return untied(part, stored(weights[0] * signed(signed(weights[1], 1))).sum()), stray
-    second, third = signed(weights[1].sum(1)), directions[1] * along_last(weights[2].sum(0))
+    second, third = signed(weights[1].sum(1)), directions[1] * _signed(weights[2].sum(0), correction)
     return 3 * (weights[0] * second[:, None] * third).sum(), stray
 
 
@@ -233,3 +207,21 @@ def untied(part: Elementary, correlation: Float[Array, ""]) -> Array:
     """The mean of a rank correlation's h, under laws with no ties."""
     counts_ties = isinstance(part, KendallTau) and part.variant == "b"
     return jnp.append(correlation, jnp.ones(2)) if counts_ties else correlation
+
+
+def _signed(mass: Float[Array, "*lines side"], correction: ArrayLike) -> Float[Array, "*lines side"]:
+    """∫ sign(t_i − t) f(t) dt at each node, from f's mass at the nodes."""
+    correction = jnp.asarray(correction, float)
+    side, reach = mass.shape[-1], len(correction)
+    # On a short axis, one matrix product does it all.
+    if side <= 320:
+        lags = jnp.arange(side) - jnp.arange(side)[:, None]
+        sizes = 1 - 2 * jnp.pad(correction, (1, side))[abs(lags)]
+        return product("...j,ji->...i", mass, stored(jnp.sign(lags) * sizes))
+    padded = jnp.pad(mass, [(0, 0)] * (mass.ndim - 1) + [(reach, reach)])
+    ends = sum(
+        c * (padded[..., reach + j : reach + j + side] - padded[..., reach - j : reach - j + side])
+        for j, c in enumerate(correction, 1)
+    )
+    earlier = jnp.vectorize(before, signature="(n)->(n)")(mass)
+    return 2 * (earlier + ends) + mass - mass.sum(-1, keepdims=True)

@@ -1,11 +1,10 @@
 """A rank correlation in a simulation, checked on a second grid whose nodes lie between the first one's.
 
-`Grid.error` must allow for a jump that its probes cannot tell from a narrow law, so it asks for steps that are two or
-three times too short. The gap between two grids is about as large as the error, smooth law or not. It can be small by
-chance, so it serves only where the mean error over many points is what matters.
+`Grid.error` cannot tell a narrow law from one with a jump, so it gives a narrow one about twice the steps that it
+needs. The gap between two grids is about as large as the error in either case. It can be small by chance,
+so it serves only where the mean error over many points is what matters.
 """
 
-import functools
 import math
 from collections.abc import Sequence
 
@@ -26,14 +25,14 @@ from .rules import Grid, at_nodes
 _SHIFTS = np.array([[0, 0], [0.5, 0.25]])
 # The errors of a blur and of an end correction do not depend on the shift, so the second grid's are worse ones.
 _BLURS = np.array([1, 1.3])
-_CORRECTIONS = sums.END_CORRECTION, np.array([-82, 11]) / 1440
+_CORRECTIONS = np.stack([sums.END_CORRECTION, np.array([-82, 11, 0, 0]) / 1440])
 
 
 def concordance(grid: Grid, part: Elementary, laws: Sequence[Continuous]) -> tuple[Array, Float[Array, ""]]:
     """Kendall's tau or Spearman's rho, and its error."""
     square = grid.side, grid.side
 
-    def on(shift: Float[Array, "2"], blur: Array, signs: Float[Array, "side side"]) -> tuple[Array, Array, Array]:
+    def on(shift: Float[Array, "2"], blur: Array, correction: Array) -> tuple[Array, Array, Array]:
         z = grid.places + grid.step * shift[:, None]
 
         def weigh(law: Continuous) -> tuple[Array, Array, Array, Array]:
@@ -46,11 +45,10 @@ def concordance(grid: Grid, part: Elementary, laws: Sequence[Continuous]) -> tup
             return y.reshape(*square, 2), masses, log_mass, error
 
         ys, weights, log_masses, errors = zip(*once_each(weigh, laws))
-        value, stray = sums.by_rank(part, ys[0], weights, functools.partial(sums.signed_by, signs))
+        value, stray = sums.by_rank(part, ys[0], weights, correction)
         return value, jnp.stack(log_masses), largest(jnp.stack([stray, *errors]))
 
-    signs = [sums.sign_matrix(grid.side, correction) for correction in _CORRECTIONS]
-    ways = [jnp.asarray(np.asarray(each), float) for each in (_SHIFTS, _BLURS, signs)]
+    ways = [jnp.asarray(each, float) for each in (_SHIFTS, _BLURS, _CORRECTIONS)]
     (value, other), log_masses, errors = jax.lax.map(jax.checkpoint(lambda way: on(*way)), ways)
     # The masses differ by several times the error, and seldom agree by chance when the values do.
     of_masses = abs(log_masses[0] - log_masses[1]).sum() / 20

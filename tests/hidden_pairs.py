@@ -1,5 +1,6 @@
-"""Posteriors of a normal pair whose columns are observed separately, on a fine grid in float64."""
+"""Posteriors of a hidden normal pair, on a fine grid in float64."""
 
+import jax
 import numpy as np
 import pytest
 from scipy.stats import multivariate_normal
@@ -10,12 +11,18 @@ AXIS = (np.arange(-280, 280) + 0.5) / 40
 
 def posteriors(model, density, x):
     """Each point's probabilities of the cells, from the noise's density."""
-    prior = multivariate_normal(*model.state.marginal().moments()).pdf(np.stack(np.meshgrid(AXIS, AXIS)).T)
-    signal = np.asarray(model.link(AXIS), float)
+    states = np.stack(np.meshgrid(AXIS, AXIS)).T
+    prior = multivariate_normal(*model.state.marginal().moments()).pdf(states)
+    signals = np.asarray(jax.vmap(jax.vmap(model.link))(states), float)
+    signals = [_without_repeats(each) for each in np.moveaxis(signals, 2, 0)]
     for point in np.asarray(x, float):
-        first, second = density((point[:, None] - signal) / float(model.scale))
-        masses = first[:, None] * prior * second
+        u, v = (density((at - signal) / float(model.scale)) for at, signal in zip(point, signals))
+        masses = u * prior * v
         yield masses / masses.sum()
+
+
+def _without_repeats(table):
+    return next(each for each in (table[:1], table[:, :1], table) if (each == table).all())
 
 
 def kendall(model, density, x1, x2):
