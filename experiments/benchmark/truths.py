@@ -33,6 +33,7 @@ SURFACE = cu.models.Regression(p.Normal(2), jnp.sin, spread, p.Laplace())
 RIDGE = cu.models.Latent(hidden(2).state, lambda y: jnp.sinh(y.sum()))
 FOLDED, ROUNDED = (cu.models.Latent(hidden(2).state, each, 0.5) for each in (jnp.square, jnp.round))
 MODES = cu.models.Latent(p.VARMA(0.5 * np.eye(2), covariance=[[1, 0.4], [0.4, 1]]), jnp.square, 0.2)
+TANGLED = cu.models.Latent(hidden(2).state, lambda y: jnp.stack([y[0] * y[1], y[0] + y[1] ** 2]), 0.5)
 KINKED = s.Custom(lambda a, b: abs(a.sum() - 2 * b.max()), 2)
 TRIPLE = s.Custom(lambda a, b, c: jnp.maximum(a.sum(), b.min() - c.max()), 3)
 
@@ -71,6 +72,7 @@ CASES = [
     ("state in 2 dimensions, link y², KendallTau", FOLDED, s.KendallTau(), 2048, 1000),
     ("state in 2 dimensions, rounded, Covariance", ROUNDED, s.Covariance(), 2048, 3000),
     ("correlated state in 2 dimensions, link y², noise of scale 0.2, KendallTau", MODES, s.KendallTau(), 2048, 300),
+    ("state in 2 dimensions, link (y₁y₂, y₁ + y₂²), KendallTau", TANGLED, s.KendallTau(), 2048, 300),
 ]
 
 

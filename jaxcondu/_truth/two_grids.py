@@ -1,8 +1,8 @@
 """A rank correlation in a simulation, checked on a second grid whose nodes lie between the first one's.
 
 `Grid.error` cannot tell a narrow law from one with a jump, so it gives a narrow one about twice the steps that it
-needs. The gap between two grids is about as large as the error in either case. It can be small by chance,
-so it serves only where the mean error over many points is what matters.
+needs. The gap between two grids is about as large as the error in either case. It can be small by chance, so it
+serves only where the mean error over many points is what matters.
 """
 
 import math

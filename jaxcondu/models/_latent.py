@@ -130,7 +130,7 @@ class _OfNormal(Derived):
             return None
         mean, own = self.prior.mean, self.prior.root
         exists = (jnp.diag(root(gram(own))) > 0).all()
-        prior = Gaussian(mean, jnp.where(exists, own, jnp.eye(*own.shape)))
+        prior = Gaussian(mean, jnp.where(exists, own, jnp.eye(len(own), own.shape[1])))
         spread = prior.deviation
 
         def column(index: int) -> Any:
