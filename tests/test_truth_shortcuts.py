@@ -169,7 +169,7 @@ def test_the_waves_give_the_rank_correlations_of_normal_posteriors(state, scale,
 @pytest.mark.parametrize(
     ("model", "density", "n"),
     [
-        (Latent(PAIR, jnp.square, 0.5), stats.norm.pdf, 3000),
+        (Latent(PAIR, hidden_pairs.disguised(jnp.square), 0.5), stats.norm.pdf, 3000),
         (Latent(PAIR, jnp.abs, 0.3), stats.norm.pdf, 3000),
         (Latent(PAIR, jnp.round, 0.5), stats.norm.pdf, 3000),
         (Latent(PAIR, link, 0.5, p.StudentT(1)), stats.cauchy.pdf, 20_000),

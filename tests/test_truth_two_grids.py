@@ -71,7 +71,9 @@ def test_several_modes_and_jumps_match_a_fine_grid(link, noise, density, measure
 def test_a_risk_has_the_gradient_that_the_closed_form_gives_it():
     def risk(scale, link):
         model, weights = Latent(STATE, link, scale), cu.weights.Kernel(1)
-        return cu.risk(jax.random.key(0), model, s.KendallTau(), weights, n=100, replicates=2, points=4).mean
+        return cu.risk(
+            jax.random.key(0), model, s.KendallTau(), weights, n=100, replicates=2, points=4, measure="product"
+        ).mean
 
     got, expected = (jax.grad(risk)(0.5, link) for link in (lambda y: MIXING @ y, MIXING))
     np.testing.assert_allclose(got, expected, rtol=1e-2)
