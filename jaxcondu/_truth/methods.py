@@ -63,6 +63,9 @@ class Problem:
         simulated = _SIMULATION_RANK_CELLS if isinstance(part, Concordance) else _SIMULATION_CELLS
         sizes = (simulated if self.on_average else _CELLS).get(self.dimension, []) if by_columns else []
         self.cells = [Cells(*size, self.on_average) for size in sizes]
+        self.paired = isinstance(part, Concordance) and shared and self.on_average and not self.nodes
+        # The most doubt to put up with at rare points. Two grids give the error itself, and other rules a bound.
+        self.most_excess = 32 if self.estimates_error and not self.paired else 4
         # A posterior's first rule is often too small, unless it takes a pair's columns one at a time.
         self.often_short = shared and not (self.cells and self.dimension == 2)
         # Zooming takes too long for a simulation's many points.
@@ -131,8 +134,7 @@ class Problem:
     def _for_ranks(self, law: Continuous) -> list[Method]:
         part, k = self.part, self.part.order
         if self.shared and law.dimension == math.prod(self.row):
-            paired = self.on_average and self.dimension == 2 and not self.nodes
-            grids = map(self._on_two_grids if paired else self._on_one_grid, self._grids())
+            grids = map(self._on_two_grids if self.paired else self._on_one_grid, self._grids())
             return self._with_cells(Cells.concordance, list(grids))
         if jax.eval_shape(lambda: by_panels(part, [law] * k, PLAIN)) is not None:
             rules = [ROUGH, PLAIN, FINE] if self.on_average else [PLAIN, FINE]

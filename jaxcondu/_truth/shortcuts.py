@@ -28,7 +28,7 @@ def integrate(ladder: Ladder, surrogate: Surrogate | None) -> Integral:
 
     def quickly() -> Integral:
         values, vouched = _read(ladder, surrogate)
-        limit = jnp.minimum(surrogate.excess, 32 if ladder.problem.estimates_error else 4)
+        limit = jnp.minimum(surrogate.excess, ladder.problem.most_excess)
         fresh = climb(~vouched, limit)
         (shaped, defined), ones, held = jax.tree.map(jnp.ones_like, fresh)
         return choose(
