@@ -218,10 +218,10 @@ def _signed(mass: Float[Array, "*lines side"], correction: ArrayLike) -> Float[A
         lags = jnp.arange(side) - jnp.arange(side)[:, None]
         sizes = 1 - 2 * jnp.pad(correction, (1, side))[abs(lags)]
         return product("...j,ji->...i", mass, stored(jnp.sign(lags) * sizes))
-    padded = jnp.pad(mass, [(0, 0)] * (mass.ndim - 1) + [(reach, reach)])
+    padded = stored(jnp.pad(mass, [(0, 0)] * (mass.ndim - 1) + [(reach, reach)]))
     ends = sum(
         c * (padded[..., reach + j : reach + j + side] - padded[..., reach - j : reach - j + side])
         for j, c in enumerate(correction, 1)
     )
     earlier = jnp.vectorize(before, signature="(n)->(n)")(mass)
-    return 2 * (earlier + ends) + mass - mass.sum(-1, keepdims=True)
+    return 2 * earlier + stored(2 * ends + mass) - mass.sum(-1, keepdims=True)
